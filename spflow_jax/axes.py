@@ -1,0 +1,34 @@
+"""Coordinate frames, named by where x, y and z point: forward, back, left, right, up or down."""
+
+import numpy as np
+from jaxtyping import Float
+
+from spflow_jax.errors import SpflowError
+
+VELODYNE = "flu"
+CAMERA = "luf"
+
+_DIRECTIONS = {
+    "f": (1, 0, 0),
+    "b": (-1, 0, 0),
+    "l": (0, 1, 0),
+    "r": (0, -1, 0),
+    "u": (0, 0, 1),
+    "d": (0, 0, -1),
+}
+
+
+def basis(axes: str) -> Float[np.ndarray, "3 3"]:
+    """The matrix whose rows are the frame's x, y and z in (forward, left, up) coordinates."""
+    rows = np.array([_DIRECTIONS.get(letter, (0, 0, 0)) for letter in axes.lower()], np.float32)
+    if len(rows) != 3 or np.linalg.matrix_rank(rows) != 3:
+        raise SpflowError(
+            f"Axes '{axes}' are not a frame. Give the directions of x, y and z as three of the letters "
+            f"f/b (forward, back), l/r (left, right) and u/d (up, down), such as '{VELODYNE}' or 'rdf'."
+        )
+    return rows
+
+
+def conversion(old: str, new: str) -> Float[np.ndarray, "3 3"]:
+    """The matrix M for which `vectors @ M` turns row vectors in the `old` frame into the `new` one."""
+    return basis(old) @ basis(new).T

@@ -1,0 +1,48 @@
+"""The `spflow` command. Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from spflow_jax.errors import SpflowError
+
+COMMANDS = {
+    "estimate": "estimate flow between two scans, or along a folder of scans",
+    "show": "draw clouds and their flow as a PNG or an interactive page",
+    "train": "train a network from a config",
+    "evaluate": "score a method on a data set with true flow",
+    "prepare": "build a data set from its raw files",
+    "convert": "import a PyTorch checkpoint of the paper's authors",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="spflow", description="Scene flow for point clouds, without labels."
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        if words[:1] == [name]:  # Only the chosen command pays for its imports.
+            command = import_module(f"spflow_jax.cli.{name}")
+            command.add_arguments(subparser)
+    arguments = parser.parse_args(words)
+    log, handler = logging.getLogger("spflow_jax"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    log.addHandler(handler)
+    try:
+        return command.run(arguments) or 0
+    except (SpflowError, OSError) as error:
+        print(f"spflow: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.propagate = True
+        log.removeHandler(handler)

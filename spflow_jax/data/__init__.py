@@ -1,0 +1,1 @@
+"""Sampling, augmentation, the input pipeline and synthetic scenes."""

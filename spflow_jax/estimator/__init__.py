@@ -1,0 +1,1 @@
+"""Label-free flow for whole scans: ground, ego motion, objects."""

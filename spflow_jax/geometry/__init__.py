@@ -1,0 +1,1 @@
+"""Neighbours, sampling, normals and rigid bodies, on the host."""

@@ -1,0 +1,51 @@
+"""Neighbour search. Distances come from coordinate differences, which stay exact far from the origin."""
+
+import numba
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial import KDTree
+
+
+def nearest(
+    queries: Float[np.ndarray, "q 3"], points: Float[np.ndarray, "n 3"], k: int
+) -> Int[np.ndarray, "q k"]:
+    """The rows of each query's k nearest points, nearest first. A short list repeats its first entry."""
+    rows = KDTree(points, balanced_tree=False).query(queries, k)[1].reshape(len(queries), k)
+    return np.where(rows < len(points), rows, rows[:, :1] % len(points)).astype(np.int32)
+
+
+def ball_query(
+    centres: Float[np.ndarray, "q 3"], points: Float[np.ndarray, "n 3"], radius: float, k: int
+) -> Int[np.ndarray, "q k"]:
+    """The first k rows closer than `radius` to each centre. A short list repeats its first entry."""
+    x, y, z = np.ascontiguousarray(points.T, np.float32)
+    return _ball(np.ascontiguousarray(centres, np.float32), x, y, z, np.float32(radius**2), k)
+
+
+@numba.njit(cache=True, nogil=True)
+def _ball(
+    centres: Float[np.ndarray, "q 3"],
+    x: Float[np.ndarray, "n"],
+    y: Float[np.ndarray, "n"],
+    z: Float[np.ndarray, "n"],
+    squared_radius: np.float32,
+    k: int,
+) -> Int[np.ndarray, "q k"]:
+    found = np.zeros((len(centres), k), np.int32)
+    inside = np.zeros((len(x) + 7) // 8 * 8, np.uint8)
+    words = inside.view(np.uint64)  # Hits are rare, so the scan tests eight rows at a time.
+    for centre in range(len(centres)):
+        px, py, pz = centres[centre]
+        for i in range(len(x)):
+            inside[i] = (x[i] - px) ** 2 + (y[i] - py) ** 2 + (z[i] - pz) ** 2 < squared_radius
+        filled = 0
+        for word in range(len(words)):
+            if words[word]:
+                for i in range(8 * word, 8 * word + 8):
+                    if inside[i] and filled < k:
+                        found[centre, filled] = i
+                        filled += 1
+                if filled == k:
+                    break
+        found[centre, filled:] = found[centre, 0]
+    return found

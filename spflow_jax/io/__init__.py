@@ -1,0 +1,1 @@
+"""Point cloud files and the raw files of public data sets."""

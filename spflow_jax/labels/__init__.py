@@ -1,0 +1,1 @@
+"""Pseudo labels: match by optimal transport, refine, densify."""

@@ -1,0 +1,1 @@
+"""FlowNet3D and its layers."""

@@ -1,0 +1,37 @@
+"""Clouds and pairs. Units are metres. Both are named tuples, hence JAX pytrees, without importing JAX."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+Vectors = Float[np.ndarray, "*batch n 3"]
+
+
+class Cloud(NamedTuple):
+    """Points, with unit normals (of either sign) and RGB colours in [0, 1] where they are known."""
+
+    points: Vectors
+    normals: Vectors | None = None
+    colors: Vectors | None = None
+
+    def take(self, rows: np.ndarray | slice) -> "Cloud":
+        """The given rows (indices, a mask or a slice) of every field."""
+        normals, colors = (None if field is None else field[rows] for field in self[1:])
+        return Cloud(self.points[rows], normals, colors)
+
+
+class Pair(NamedTuple):
+    """A source cloud and a later target cloud, whose rows do not correspond.
+
+    `flow` is the true flow of each source point where it is known, ego motion included.
+    """
+
+    source: Cloud
+    target: Cloud
+    flow: Vectors | None = None
+
+
+# Takes a source and a target of any size, with finite rows, and gives one vector per source row.
+FlowMethod = Callable[[Cloud, Cloud], Vectors]
