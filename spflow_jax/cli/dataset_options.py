@@ -1,0 +1,25 @@
+"""The options that choose a data set, for `prepare` and `evaluate`."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+
+from tfds_builders.config import DATASETS, SCENE_KINDS, SPLITS, DatasetConfig
+
+
+def add_dataset_options(parser: ArgumentParser, default_split: str) -> None:
+    parser.add_argument("name", metavar="DATASET", help=", ".join(DATASETS))
+    parser.add_argument("--raw", metavar="DIR", help="the folder of raw files (synthetic needs none)")
+    parser.add_argument("--split", choices=SPLITS, help=f"default: {default_split}")
+    parser.add_argument(
+        "--holdout", type=int, metavar="N", help="the last N training pairs are for validation"
+    )
+    parser.add_argument("--stride", type=int, metavar="N", help="keep every N-th pair")
+    synthetic = parser.add_argument_group("synthetic")
+    synthetic.add_argument("--scenes", type=int, metavar="N", help="the number of training scenes")
+    synthetic.add_argument("--kind", choices=SCENE_KINDS)
+    synthetic.add_argument("--scene-points", type=int, metavar="N", help="points in each cloud")
+
+
+def dataset_config(arguments: Namespace) -> DatasetConfig:
+    given = {field.name: getattr(arguments, field.name, None) for field in fields(DatasetConfig)}
+    return DatasetConfig(**{name: value for name, value in given.items() if value is not None})
