@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from spflow_jax.class_metrics import ClassScores, ClassTally
 from spflow_jax.errors import SpflowError
 from spflow_jax.geometry.sampling import random_rows
 from spflow_jax.metrics import Metrics, flow_metrics
@@ -25,9 +26,13 @@ class Scores:
     outliers: float
     pairs: int
     protocol: str
+    classes: ClassScores | None = None  # Where the data set has classes.
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        """The scores by class stand beside the others, where there are any."""
+        scores = asdict(self)
+        classes = scores.pop("classes")
+        return scores | (classes or {})
 
 
 def protocol_samples(pair: Pair, protocol: Protocol, seed: int) -> Iterator[Pair]:
@@ -58,16 +63,30 @@ def evaluate(method: FlowMethod, dataset: Dataset, limit: int | None = None) -> 
     if not dataset.has_flow:
         raise SpflowError(f"The data set '{dataset.name}' has no true flow to score against.")
     indices = chosen_pairs(dataset, limit)
-    rows = []
+    rows, tally = [], ClassTally()
     for index in tqdm(indices, "Scoring", unit="pair", leave=False, disable=None, delay=1):
-        for sample in protocol_samples(dataset[index], dataset.protocol, index):
+        pair, annotation = dataset.annotated(index)
+        for sample in protocol_samples(pair, dataset.protocol, index):
             assert sample.flow is not None
-            rows.append(flow_metrics(_predict(method, sample, dataset.names[index]), sample.flow))
-    chosen = f", {len(indices):,} of them scored" if len(indices) < len(dataset) else ""
+            flow = _predict(method, sample, dataset.names[index])
+            if annotation is None:
+                rows.append(flow_metrics(flow, sample.flow))
+            elif annotation.scored.any():  # Protocols with annotations sample nothing, so the rows agree.
+                rows.append(flow_metrics(flow[annotation.scored], sample.flow[annotation.scored]))
+                tally.add(flow, sample.flow, annotation)
+    if not rows:
+        raise SpflowError(f"No point of '{dataset.name}' is left to score ({dataset.protocol}).")
+    pairs = len(rows) // dataset.protocol.samplings
+    epe, acc_strict, acc_relaxed, outliers = np.mean(rows, axis=0).tolist()
+    chosen = f", {pairs:,} of them scored" if pairs < len(dataset) else ""
     return Scores(
-        *Metrics(*np.mean(rows, axis=0).tolist()),
-        pairs=len(indices),
+        epe,
+        acc_strict,
+        acc_relaxed,
+        outliers,
+        pairs,
         protocol=f"{dataset.describe()}{chosen}: {dataset.protocol}",
+        classes=tally.scores() if dataset.has_annotation else None,
     )
 
 
@@ -104,4 +123,18 @@ def format_table(scores: Mapping[str, Scores]) -> str:
     """A Markdown table with a row for each name, and the protocol under it."""
     table = markdown_table(("Method", *SCORE_COLUMNS), ([n, *score_cells(s)] for n, s in scores.items()))
     protocols = dict.fromkeys(f"{row.protocol}." for row in scores.values())
-    return "\n\n".join([table, *protocols])
+    classes = {name: row.classes for name, row in scores.items() if row.classes is not None}
+    return "\n\n".join([table, *protocols, *([_class_table(classes)] if classes else [])])
+
+
+def _class_table(scores: Mapping[str, ClassScores]) -> str:
+    columns = {
+        "Three-way (m)": "three_way_epe",
+        "Moving (m)": "moving_foreground_epe",
+        "Static (m)": "static_foreground_epe",
+        "Background (m)": "background_epe",
+        "Bucket-normalised": "bucket_normalised_epe",
+    }
+    values = {name: [getattr(row, field) for field in columns.values()] for name, row in scores.items()}
+    rows = ([name, *("-" if v is None else f"{v:.3f}" for v in row)] for name, row in values.items())
+    return f"{markdown_table(('Method', *columns), rows)}\n\nEPE by class, pooled over all scored points."

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -38,7 +37,6 @@ class PairBuilder(RecordStore):
     EXPECTED: ClassVar[Mapping[str, int]] = {}  # Pairs in each split of the whole download.
     THINNING: ClassVar[Thinning] = Thinning()
     OPTIONS: ClassVar[tuple[str, ...]] = ()  # The fields of the config that change what is read.
-    CODE: ClassVar[tuple[str, ...]] = ()  # Files of spflow_jax whose algorithms decide what is stored.
 
     @classmethod
     @abc.abstractmethod
@@ -64,7 +62,7 @@ class PairBuilder(RecordStore):
         found = {split: entries[:: config.stride] for split, entries in cls.find(config).items() if entries}
         if not found:
             raise cls.missing(f"{config.raw} holds no pairs of the data set '{config.name}'")
-        if config.holdout and "train" in found:
+        if config.holdout and "train" in found and "validation" not in found:
             entries = found["train"]
             found["validation"] = entries[-config.holdout :]
             # Consecutive pairs share a sweep, which must not lie on both sides.
@@ -79,8 +77,19 @@ class PairBuilder(RecordStore):
     def __init__(
         self, settings: DatasetConfig, split: str, entries: list[Entry], teacher: Teacher | None = None
     ) -> None:
-        self.settings, self.split, self.entries, self.teacher = settings, split, entries, teacher
-        super().__init__(cache_folder() / "datasets" / f"{settings.name}-{split}-{self._input_digest()}")
+        self.settings, self.split, self.teacher = settings, split, teacher
+        stamps = {path: _stamp(path) for path in dict.fromkeys(path for e in entries for path in e.files)}
+        self.entries = [entry for entry in entries if all(stamps[path] for path in entry.files)]
+        if absent := next((path for path, stamp in stamps.items() if stamp is None), None):
+            if not self.entries:
+                raise self.missing(f"{absent} is missing")
+            log.warning("Found %d of %d pairs whole: %s is missing.", len(self.entries), len(entries), absent)
+        super().__init__(cache_folder() / "datasets" / f"{settings.name}-{split}-{self._digest(stamps)}")
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        """Files of spflow_jax with algorithms that decide what is stored, and that releases may improve."""
+        return ()
 
     @property
     def axes(self) -> str:
@@ -121,19 +130,14 @@ class PairBuilder(RecordStore):
             )
         return dataset
 
-    def _input_digest(self) -> str:
-        """Changes with any input. The change time gives away a rewrite that keeps a file's size and date."""
+    def _digest(self, stamps: Mapping[Path, tuple[int, ...] | None]) -> str:
+        """Changes with anything that the stored records depend on."""
         options = [getattr(self.settings, option) for option in self.OPTIONS]
         taught_by = self.teacher and self.settings.teacher
         names = [entry.name for entry in self.entries]
-        digest = hashlib.sha256(ascii((version("spflow-jax"), options, taught_by, names)).encode())
-        for path in sorted({str(path) for entry in self.entries for path in entry.files}):
-            try:
-                stat = Path(path).stat()
-            except FileNotFoundError:
-                raise self.missing(f"{path} is missing") from None
-            digest.update(ascii((path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
-        for pattern in self.CODE + (_TEACHER_CODE if self.teacher else ()):
+        files = [(str(path), stamp) for path, stamp in stamps.items()]
+        digest = hashlib.sha256(ascii((options, taught_by, names, files)).encode())
+        for pattern in self.code + (_TEACHER_CODE if self.teacher else ()):
             for module in sorted(Path(spflow_jax.__file__).parent.glob(pattern)):
                 digest.update(module.read_bytes())
         return digest.hexdigest()[:16]
@@ -173,3 +177,12 @@ class PairBuilder(RecordStore):
             fingerprint=digest.hexdigest()[:16],
             axes=self.axes,
         )
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    """The change time gives away a rewrite that keeps a file's size and date."""
+    try:
+        stat = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -13,7 +13,6 @@ DATASETS = {
     "kitti_s": "kitti_s.SpflowKittiS",
     "kitti_o": "kitti_o.SpflowKittiO",
     "kitti_t": "kitti_o.SpflowKittiT",
-    "kitti_v": "kitti_o.SpflowKittiV",
     "kitti_r": "kitti_r.SpflowKittiR",
     "lidar_kitti": "lidar_kitti.SpflowLidarKitti",
     "av2": "av2.SpflowAv2",

@@ -23,7 +23,6 @@ class SpflowFolder(PairBuilder):
     )
     PROTOCOL = Protocol("the ground removed, unless data.remove_ground is false")
     OPTIONS = ("remove_ground", "axes")
-    CODE = GROUND_CODE
 
     @classmethod
     def find(cls, config: DatasetConfig) -> dict[str, list[Entry]]:
@@ -35,6 +34,10 @@ class SpflowFolder(PairBuilder):
 
         pairs = (pair for sequence in _sequences(root, set()) for pair in pairwise(sequence))
         return {"train": [entry(a.relative_to(root).as_posix(), read, a, b) for a, b in pairs]}
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        return GROUND_CODE if self.settings.remove_ground else ()
 
     @property
     def axes(self) -> str:

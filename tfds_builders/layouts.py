@@ -25,6 +25,12 @@ def number(path: Path) -> int:
     return int(re.split(r"\D", path.name)[0])
 
 
+def numbers(ranges: str) -> frozenset[int]:
+    """Such as {1, 4, 5, 6} for '1 4-6'."""
+    ends = (word.split("-") for word in ranges.split())
+    return frozenset(value for end in ends for value in range(int(end[0]), int(end[-1]) + 1))
+
+
 def entry(name: str, read: Callable[..., RawPair], *files: Path) -> Entry:
     """The pair that `read(*files)` gives."""
     return Entry(name, files, partial(read, *files))

@@ -41,6 +41,7 @@ class RecordStore(tfds.core.ShardBasedBuilder):
     Shards are written as they come. TFDS's usual builder would sort an unshuffled split in memory, whole.
     """
 
+    # The format version. Raise it when a field or a builder's rule changes, and older builds are redone.
     VERSION = tfds.core.Version("1.0.0")
 
     def __init__(self, folder: Path) -> None:

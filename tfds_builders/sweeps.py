@@ -12,7 +12,7 @@ from jaxtyping import Bool
 from spflow_jax.types import Cloud
 from tfds_builders.records import FEWEST_POINTS, RawPair, finite_rows
 
-GROUND_CODE = ("geometry/ground*.py",)
+GROUND_CODE = ("geometry/*.py",)
 # Beyond this distance from the origin, coordinates are a map's. Within it float32 resolves 0.1 mm.
 _MAP_DISTANCE = 1000.0
 _SWEEPS_REMEMBERED = 20
@@ -24,16 +24,21 @@ class Sweep(NamedTuple):
 
 
 def prepare_sweep(cloud: Cloud, remove_ground: bool) -> Sweep:
-    """A cloud's ground, and normals for the rest of it."""
-    from spflow_jax.geometry.ground import find_ground  # Only a build waits for numba.
-
-    from spflow_jax.geometry.normals import estimate_normals
-
+    """A cloud with its ground found, if that is to be removed."""
     finite = finite_rows(cloud.points)
-    ground, normals = np.zeros(len(finite), bool), np.zeros((len(finite), 3), np.float32)
+    ground = np.zeros(len(finite), bool)
     if remove_ground and finite.sum() >= FEWEST_POINTS:
+        from spflow_jax.geometry.ground import find_ground  # Only a build waits for numba.
+
         ground[finite] = find_ground(cloud.points[finite])
-    kept = finite & ~ground
+    return with_normals(cloud, ground)
+
+
+def with_normals(cloud: Cloud, ground: Bool[np.ndarray, "n"]) -> Sweep:
+    """Normals of the points that will be stored. A file's own may be zero, or not of unit length."""
+    from spflow_jax.geometry.normals import estimate_normals  # Only a build waits for numba.
+
+    kept, normals = finite_rows(cloud.points) & ~ground, np.zeros((len(ground), 3), np.float32)
     if kept.any():
         normals[kept] = estimate_normals(cloud.points[kept])
     return Sweep(cloud._replace(normals=normals), ground)

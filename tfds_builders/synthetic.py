@@ -17,7 +17,10 @@ class SpflowSynthetic(PairBuilder):
     MANUAL_DOWNLOAD_INSTRUCTIONS = "nothing: these scenes are generated."
     PROTOCOL = Protocol("every point of scenes that training never sees")
     OPTIONS = ("scene_points",)
-    CODE = ("data/synthetic*.py", "data/synthetic/*.py")
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        return ("data/synthetic/*.py",)
 
     @classmethod
     def find(cls, config: DatasetConfig) -> dict[str, list[Entry]]:

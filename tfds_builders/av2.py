@@ -1,0 +1,83 @@
+"""Argoverse 2 (Wilson et al. 2021), from the official layout of its sensor data set."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from spflow_jax.data.argoverse import Log, label_files
+from spflow_jax.io.clouds import read_cloud
+from spflow_jax.types import Cloud
+from tfds_builders.base import PairBuilder
+from tfds_builders.config import DatasetConfig
+from tfds_builders.cuts import DEPTH_LIMIT
+from tfds_builders.layouts import entry, locate, number, numbered
+from tfds_builders.protocol import Protocol
+from tfds_builders.records import Annotation, Entry, RawPair
+from tfds_builders.sweeps import GROUND_CODE, Sweep, prepare_sweep, remembering, sweep_pair
+
+# Sweeps come every 0.1 s. A longer gap means that one between them is missing.
+_LONGEST_GAP_NS = 150_000_000
+
+
+class SpflowAv2(PairBuilder):
+    """Consecutive sweeps. The download's `val` is the test split, since its `test` has no boxes."""
+
+    MANUAL_DOWNLOAD_INSTRUCTIONS = (
+        "the Argoverse 2 sensor data set, whose logs {train,val}/LOG hold sensors/lidar, map, "
+        "annotations.feather and city_SE3_egovehicle.feather. Get it from https://www.argoverse.org/av2.html."
+    )
+    PROTOCOL = Protocol(
+        "methods see both whole sweeps; scored are points off the map's ground, with valid flow, in the "
+        "square |x|, |y| < 35 m"
+    )
+    OPTIONS = ("remove_ground",)
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        return GROUND_CODE if self.settings.remove_ground and self.split != "test" else ()
+
+    @classmethod
+    def find(cls, config: DatasetConfig) -> dict[str, list[Entry]]:
+        root = locate(locate(cls.raw_folder(config), "av2"), "sensor")
+        open_log = lru_cache(2)(Log)
+        splits: dict[str, list[Entry]] = {"train": [], "test": []}
+        # A method that is scored has to find the ground itself.
+        read = {
+            split: _reader(open_log, remove_ground=config.remove_ground and split == "train")
+            for split in splits
+        }
+        lidars = (root.glob(f"{parents}sensors/lidar") for parents in ("", "*/", "train/*/", "val/*/"))
+        for lidar in sorted(folder for folders in lidars for folder in folders):
+            log = lidar.parent.parent
+            split = "train" if log.parent.name == "train" else "test"
+            # Training needs only the sweeps, but it can be watched where the labels are there.
+            files = label_files(log)
+            files = files if split == "test" or all(file.exists() for file in files) else ()
+            for source, target in pairwise(numbered(lidar, ".feather")):
+                if number(target) - number(source) < _LONGEST_GAP_NS:
+                    splits[split].append(
+                        entry(f"{log.name}/{source.stem}", read[split], source, target, *files)
+                    )
+        return splits
+
+
+def _reader(open_log: Callable[..., Log], remove_ground: bool) -> Callable[..., RawPair]:
+    @remembering
+    def sweep(path: Path) -> Sweep:
+        return prepare_sweep(Cloud(read_cloud(path).points), remove_ground)
+
+    def read(source: Path, target: Path, *files: Path) -> RawPair:
+        pair = sweep_pair(sweep(source), sweep(target))
+        if not files:
+            return pair
+        points = pair.source.points
+        labels = open_log(*files).labels(points, number(source), number(target))
+        scored = labels.valid & ~labels.ground & (np.abs(points[:, :2]) < DEPTH_LIMIT).all(axis=1)
+        return pair._replace(
+            flow=labels.flow, annotation=Annotation(labels.ego_flow, labels.category, scored)
+        )
+
+    return read
