@@ -1,0 +1,95 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from builders.raw_files import assert_same_rows, cloud, write_sweeps
+
+from spflow_jax.data.synthetic import render_scene
+from spflow_jax.errors import SpflowError
+from spflow_jax.geometry.ground import find_ground
+from tfds_builders import DatasetConfig, load
+from tfds_builders.records import Teaching
+
+
+@pytest.fixture(scope="module")
+def street(tmp_path_factory):
+    """A whole sweep with its ground, and a folder of it and the next."""
+    folder, scene = tmp_path_factory.mktemp("street"), render_scene(1, "street", 20_000, whole=True)
+    np.save(folder / "0.npy", scene.pair.source.points)
+    np.save(folder / "1.npy", scene.pair.target.points)
+    return scene, DatasetConfig("folder", str(folder))
+
+
+def test_pairs_are_consecutive_within_a_sequence(tmp_path):
+    write_sweeps(tmp_path / "drive10", ["9", "10"], seed=10)
+    write_sweeps(tmp_path / "drive2/lidar", ["1", "2", "10"])
+    write_sweeps(tmp_path / "alone", ["0"])
+    write_sweeps(tmp_path / ".trash", ["0", "1"])
+    (tmp_path / "drive10/loop").symlink_to(tmp_path)
+    dataset = load(DatasetConfig("folder", str(tmp_path), axes="RDF", remove_ground=False))
+    assert dataset.names == ("drive2/lidar/1.npy", "drive2/lidar/2.npy", "drive10/9.npy")
+    assert (dataset.axes, dataset.has_flow, dataset[0].flow) == ("rdf", False, None)
+    for pair, seed in zip(dataset, (0, 1, 10), strict=True):
+        assert_same_rows(pair.source.points, cloud(seed))
+        assert_same_rows(pair.target.points, cloud(seed + 1))
+
+
+def test_the_ground_goes_unless_it_is_asked_for(street):
+    scene, config = street
+    everything = scene.pair.source.points
+    ground = find_ground(everything)
+    assert ground.mean() > 0.2
+    assert_same_rows(load(replace(config, remove_ground=False))[0].source.points, everything)
+    assert_same_rows(load(config)[0].source.points, everything[~ground])
+
+
+def test_a_sweep_with_no_ground_loses_nothing(tmp_path):
+    assert len(load(DatasetConfig("folder", str(write_sweeps(tmp_path, "01"))))[0].source.points) == 60
+
+
+def test_map_coordinates_keep_their_precision(tmp_path):
+    source = cloud(0).astype(float) + np.array([5e5, 5.4e6, 300])
+    np.save(tmp_path / "0.npy", np.vstack([source, [np.nan] * 3]))
+    np.save(tmp_path / "1.npy", source + np.array([3.001, 0.002, 0]))
+    pair = load(DatasetConfig("folder", str(tmp_path)))[0]
+    assert_same_rows(pair.source.points - pair.source.points.min(axis=0), source - source.min(axis=0))
+    assert_same_rows(pair.target.points, pair.source.points + np.array([3.001, 0.002, 0]))
+
+
+def test_colour_is_kept_only_if_every_file_has_it(tmp_path):
+    for index in range(2):
+        np.savez(tmp_path / f"{index}.npz", points=cloud(index), colors=cloud(index) / 10)
+    config = DatasetConfig("folder", str(tmp_path), remove_ground=False)
+    target = load(config)[0].target
+    np.testing.assert_allclose(target.colors, target.points / 10, atol=1e-6)
+    np.savez(tmp_path / "2.npz", points=cloud(2))
+    assert not load(config).has_colors
+    assert load(config)[0].target.colors is None
+
+
+def test_a_truncated_sweep_is_named(tmp_path):
+    (tmp_path / "0.bin").write_bytes(np.ones((50, 4), np.float32).tobytes())
+    (tmp_path / "1.bin").write_bytes(np.ones((50, 4), np.float32).tobytes()[:-6])
+    with pytest.raises(SpflowError, match=r"1\.bin"):
+        load(DatasetConfig("folder", str(tmp_path)))
+
+
+def test_a_teacher_sees_whole_sweeps_once_and_its_labels_follow_their_points(street):
+    scene, config = street
+    seen = []
+
+    def teacher(source, target):
+        seen.append((len(source.points), len(target.points)))
+        return Teaching(2 * source.points, source.points[:, 0])
+
+    for _ in range(2):
+        dataset = load(replace(config, teacher="rigid"), teacher=teacher)
+    assert seen == [(len(scene.pair.source.points), len(scene.pair.target.points))]
+    pair, teaching = dataset.taught(0)
+    assert len(pair.source.points) < 0.9 * seen[0][0]
+    np.testing.assert_array_equal(teaching.flow, 2 * pair.source.points)
+    np.testing.assert_array_equal(teaching.confidence, pair.source.points[:, 0])
+    assert not dataset.has_flow
+    assert dataset.fingerprint != load(config).fingerprint
+    with pytest.raises(SpflowError, match=r"data\.teacher"):
+        load(config).taught(0)
