@@ -1,20 +1,22 @@
 """Clouds and pairs. Units are metres. Both are named tuples, hence JAX pytrees, without importing JAX."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 Vectors = Float[np.ndarray, "*batch n 3"]
+# For arrays that NumPy makes on the host and a compiled step then reads as JAX arrays.
+HostOrDevice = Any
 
 
 class Cloud(NamedTuple):
     """Points, with unit normals (of either sign) and RGB colours in [0, 1] where they are known."""
 
-    points: Vectors
-    normals: Vectors | None = None
-    colors: Vectors | None = None
+    points: Float[HostOrDevice, "*batch n 3"]
+    normals: Float[HostOrDevice, "*batch n 3"] | None = None
+    colors: Float[HostOrDevice, "*batch n 3"] | None = None
 
     def take(self, rows: np.ndarray | slice) -> "Cloud":
         """The given rows (indices, a mask or a slice) of every field."""

@@ -14,7 +14,7 @@ COMMANDS = {
     "train": "train a network from a config",
     "evaluate": "score a method on a data set with true flow",
     "prepare": "build a data set from its raw files",
-    "convert": "import a PyTorch checkpoint of the paper's authors",
+    "convert": "turn a run, or a .pth file of the paper's authors, into one weights file",
 }
 
 
@@ -32,6 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = import_module(f"spflow_jax.cli.{name}")
             command.add_arguments(subparser)
     arguments = parser.parse_args(words)
+    from spflow_jax.runtime import cache_compilations
+
+    cache_compilations()
     log, handler = logging.getLogger("spflow_jax"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.propagate = False

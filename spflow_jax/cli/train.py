@@ -1,0 +1,49 @@
+"""`spflow train`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="NAME_OR_FILE",
+        help="quickstart, kitti_small, ft3d_s, kitti_r, or a YAML file",
+    )
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="such as data.raw=DIR train.steps=100"
+    )
+
+
+def run(arguments: Namespace) -> int:
+    from spflow_jax.runtime import keep_freed_memory
+
+    keep_freed_memory()
+
+    import jax
+
+    from spflow_jax.config import load_config
+    from spflow_jax.evaluation import evaluate, format_table
+    from spflow_jax.inference import network_method
+    from spflow_jax.methods import zero_flow
+    from spflow_jax.teaching import load_dataset
+    from spflow_jax.training.loop import train
+
+    config = load_config(arguments.config, arguments.overrides)
+    outcome = train(config)
+    if outcome.signal:
+        print(f"Stopped and saved at step {outcome.step}. The same command resumes.", file=sys.stderr)
+        return 128 + outcome.signal
+    if jax.process_index() == 0:
+        if config.validation.final_test:
+            test = load_dataset(config.data)
+            if test.has_flow:
+                methods = {"zero": zero_flow, "network": network_method(outcome.network, test.axes)}
+                print(
+                    format_table({name: evaluate(method, test) for name, method in methods.items()}),
+                    end="\n\n",
+                )
+        picture = " See picture.png there." if config.validation.every else ""
+        print(f"Trained for {outcome.step:,} steps into {config.output}.{picture}")
+    return 0

@@ -1,0 +1,82 @@
+"""A trained network as a flow method, for clouds of any size in any frame."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from spflow_jax.axes import conversion
+from spflow_jax.checkpoints import load_checkpoint
+from spflow_jax.checkpoints.network import Network
+from spflow_jax.errors import SpflowError
+from spflow_jax.models.config import ModelConfig
+from spflow_jax.models.flownet3d import FlowNet3D, Variables
+from spflow_jax.models.graph import Graph, Spread, build_graph, build_spread, stack
+from spflow_jax.types import Cloud, FlowMethod, Vectors
+
+_log = logging.getLogger(__name__)
+_DECODED_AT_ONCE = 2048  # One size serves every cloud, so nothing is compiled again.
+
+
+def load_network(checkpoint: str | Path | None, axes: str | None = None) -> FlowMethod:
+    """`axes` is the frame of the clouds to come; by default, the frame that the network was trained in."""
+    if checkpoint is None:
+        raise SpflowError("The method 'network' needs a checkpoint: a run's folder, or a .npz or .pth file.")
+    network = load_checkpoint(checkpoint)
+    if axes is None and network.axes is not None:
+        _log.info("Taking the clouds to have the axes '%s' that the network was trained in.", network.axes)
+    return network_method(network, axes)
+
+
+def network_method(network: Network, axes: str | None = None) -> FlowMethod:
+    to_trained = conversion(axes, network.axes) if axes and network.axes else np.eye(3, dtype=np.float32)
+    variables = jax.device_put(network.variables)
+
+    def predict(source: Cloud, target: Cloud) -> Vectors:
+        origin = source.points[0]
+        start, goal = (
+            ((cloud.points - origin) @ to_trained).astype(np.float32) for cloud in (source, target)
+        )
+        flow, rng = np.zeros_like(start), np.random.default_rng(0)
+        for _ in range(network.config.passes):
+            warped = start + flow
+            # The network knows one density of points: it encodes such a sample and decodes every point.
+            sample, target_sample = (
+                points[rng.choice(len(points), network.points, replace=False)]
+                if len(points) > network.points
+                else points
+                for points in (warped, goal)
+            )
+            flow += _one_pass(variables, network.config, sample, target_sample, warped)
+        return flow @ to_trained.T
+
+    return predict
+
+
+def _one_pass(
+    variables: Variables, config: ModelConfig, source: Vectors, target: Vectors, queries: Vectors
+) -> Vectors:
+    graph = build_graph(source, target, config, spread=False)
+    features = _encode(variables, stack([graph]), config)
+    padded = np.pad(queries, ((0, -len(queries) % _DECODED_AT_ONCE), (0, 0)), mode="edge")
+    flows = [
+        _decode(variables, features, stack([build_spread(block, graph.source.centres, config)]), config)
+        for block in padded.reshape(-1, _DECODED_AT_ONCE, 3)
+    ]
+    return np.concatenate(jax.device_get(flows), axis=1)[0, : len(queries)]
+
+
+@partial(jax.jit, static_argnames="config")
+def _encode(variables: Variables, graph: Graph, config: ModelConfig) -> Float[Array, "1 c f"]:
+    return cast(Array, FlowNet3D(config).apply(variables, graph, method="encode"))
+
+
+@partial(jax.jit, static_argnames="config")
+def _decode(
+    variables: Variables, features: Array, spread: Spread, config: ModelConfig
+) -> Float[Array, "1 n 3"]:
+    return cast(Array, FlowNet3D(config).apply(variables, features, spread, method="decode"))

@@ -1,0 +1,42 @@
+"""All-pairs arithmetic, written so that XLA fuses it into single passes and never rounds it to TF32."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+
+def squared_distances(a: Float[Array, "n 3"], b: Float[Array, "m 3"]) -> Float[Array, "n m"]:
+    x, y, z = (u[:, None] - v for u, v in zip(a.T, _columns(b), strict=True))
+    return x * x + y * y + z * z
+
+
+def inner_products(a: Float[Array, "n 3"], b: Float[Array, "m 3"]) -> Float[Array, "n m"]:
+    x, y, z = (u[:, None] * v for u, v in zip(a.T, _columns(b), strict=True))
+    return x + y + z
+
+
+def _columns(vectors: Float[Array, "m 3"]) -> Float[Array, "3 m"]:
+    # XLA would fold a plain transpose into the all-pairs loop, whose strided reads do not vectorise.
+    return product(jnp.eye(3, dtype=vectors.dtype), vectors.T)
+
+
+def product(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def row_argmax(scores: Float[Array, "n m"]) -> Int[Array, "n"]:
+    """`argmax` along rows as two plain reductions, which vectorise on a CPU."""
+    width = scores.shape[1]
+    best = scores == scores.max(axis=1, keepdims=True)
+    return jnp.where(best, jnp.arange(width, dtype=jnp.float32), width - 1).min(axis=1).astype(jnp.int32)
+
+
+def map_blocks(
+    function: Callable[[Array], Array], rows: Float[Array, "n d"], size: int
+) -> Float[Array, "n c"]:
+    """Apply a row-wise function to `size` rows at a time, which bounds its memory."""
+    padded = jnp.pad(rows, ((0, -len(rows) % size), (0, 0)))
+    results = jax.lax.map(function, padded.reshape(-1, size, rows.shape[1]))
+    return results.reshape(len(padded), -1)[: len(rows)]

@@ -1,0 +1,154 @@
+"""FlowNet3D's layers, arranged to pass over the large per-neighbour arrays as few times as possible."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Float, Int
+
+Channels = Float[Array, "c"]
+Moments = tuple[Channels, Channels]  # Mean and variance.
+FirstMap = Callable[[Float[Array, "i o"]], Float[Array, "*rows o"]]
+
+_EPSILON = 1e-5
+_MOMENTUM = 0.9
+_KEPT = "kept"
+_KEEP_NAMED = jax.checkpoint_policies.save_only_these_names(_KEPT)
+
+
+@dataclass(frozen=True)
+class Mode:
+    """What every layer needs to know about this pass."""
+
+    training: bool
+    axis_name: str | None
+    precision: str
+
+    @property
+    def dtype(self) -> jnp.dtype:
+        return jnp.dtype(jnp.bfloat16 if self.precision == "bfloat16" else jnp.float32)
+
+    def linear(self, inputs: Float[Array, "*rows i"], kernel: Float[Array, "i o"]) -> Float[Array, "*rows o"]:
+        flat = inputs.reshape(-1, len(kernel)).astype(self.dtype)
+        exactness = "highest" if self.precision == "float32" else "default"
+        return jnp.matmul(flat, kernel.astype(self.dtype), precision=exactness).reshape(
+            *inputs.shape[:-1], -1
+        )
+
+
+def gather(table: Float[Array, "b n c"], rows: Int[Array, "b q k"]) -> Float[Array, "b q k c"]:
+    batch, size, width = table.shape
+    flat = (rows + size * jnp.arange(batch)[:, None, None]).ravel()
+    return (
+        table.reshape(-1, width)
+        .at[flat]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        .reshape(*rows.shape, width)
+    )
+
+
+class _Weights(NamedTuple):
+    """A layer with each scale's sign folded into the kernel. Norm and ReLU then rise with their input in
+    every channel, so pooling can come before them."""
+
+    kernel: Float[Array, "i o"]
+    scale: Channels
+    shift: Channels
+    running: Moments  # Of this kernel's outputs.
+
+
+class Layer(nn.Module):
+    """The variables of one linear map, batch norm and ReLU. A bias only moves the running mean."""
+
+    inputs: int
+    width: int
+    biased: bool
+
+    def setup(self) -> None:
+        self.kernel = self.param("kernel", nn.initializers.zeros, (self.inputs, self.width))
+        self.bias = self.param("bias", nn.initializers.zeros, (self.width,)) if self.biased else 0.0
+        self.scale = self.param("scale", nn.initializers.ones, (self.width,))
+        self.shift = self.param("shift", nn.initializers.zeros, (self.width,))
+        self.mean = self.variable("batch_stats", "mean", jnp.zeros, self.width)
+        self.variance = self.variable("batch_stats", "variance", jnp.ones, self.width)
+        self.sign = jnp.where(self.scale < 0, -1.0, 1.0)
+
+    def weights(self) -> _Weights:
+        running = (self.mean.value - self.bias) * self.sign, self.variance.value
+        return _Weights(self.kernel * self.sign, self.scale * self.sign, self.shift, running)
+
+    def track(self, mean: Channels, unbiased_variance: Channels) -> None:
+        self.mean.value += (1 - _MOMENTUM) * (mean * self.sign + self.bias - self.mean.value)
+        self.variance.value += (1 - _MOMENTUM) * (unbiased_variance - self.variance.value)
+
+
+class Stack(nn.Module):
+    """Layers in a row, optionally ending in a maximum over neighbours."""
+
+    widths: tuple[int, ...]
+    mode: Mode
+    biased: bool = False
+
+    @nn.compact
+    def __call__(self, inputs: int, first_map: FirstMap, pool: bool = False) -> Float[Array, "b n c"]:
+        """`first_map` applies the first kernel, of `inputs` rows. It is linear, so callers apply it to each
+        point once, before gathering or interpolating, instead of to each neighbour after."""
+        layers = [
+            Layer(*sizes, self.biased, name=f"layer{index}")
+            for index, sizes in enumerate(pairwise((inputs, *self.widths)))
+        ]
+        weights = [layer.weights() for layer in layers]
+        values, produce = weights[0].kernel, first_map
+        for layer, own, following in zip(layers, weights, [*weights[1:], None], strict=True):
+            stage = partial(_stage, produce=produce, pool=pool and following is None, mode=self.mode)
+            values, moments = jax.checkpoint(stage, policy=_KEEP_NAMED)(values, own, following)
+            produce = jnp.asarray
+            if self.mode.training:
+                layer.track(*moments)
+        return values
+
+
+def _stage(
+    inputs: Array, layer: _Weights, following: _Weights | None, produce: FirstMap, pool: bool, mode: Mode
+) -> tuple[Array, Moments]:
+    """From one linear map's outputs to the next one's. The backward pass stores only `inputs` and what is
+    named as kept, so activations and the first layer's gathered outputs take no memory in between."""
+    values = produce(inputs).astype(mode.dtype)
+    shape = values.shape[:-1]
+    values = values.reshape(-1, values.shape[-1])
+    count = len(values) * (jax.lax.axis_size(mode.axis_name) if mode.axis_name else 1)
+    mean, variance = _moments(values, mode.axis_name) if mode.training else layer.running
+    if pool:
+        values, shape = _maximum(values.reshape(-1, shape[-1], len(mean))), shape[:-1]
+    gain = layer.scale * jax.lax.rsqrt(variance + _EPSILON)
+    values = jax.nn.relu(values * gain + (layer.shift - mean * gain)).astype(mode.dtype)
+    if following is not None:
+        values = mode.linear(values, following.kernel)
+    return values.reshape(*shape, -1), (mean, variance * (count / max(count - 1, 1)))
+
+
+def _moments(values: Float[Array, "rows c"], axis_name: str | None) -> Moments:
+    values = values.astype(jnp.float32)
+    sums = jnp.stack([values.mean(axis=0), jnp.square(values).mean(axis=0)])
+    mean, square = checkpoint_name(jax.lax.pmean(sums, axis_name) if axis_name else sums, _KEPT)
+    return mean, jnp.maximum(square - mean * mean, 0)
+
+
+@jax.custom_jvp
+def _maximum(values: Float[Array, "n k c"]) -> Float[Array, "n c"]:
+    return values.max(axis=1)
+
+
+@_maximum.defjvp
+def _maximum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The usual rule, with the maximum itself stored. Ties, which repeated neighbours cause, share evenly.
+    (values,), (change,) = primals, tangents
+    top = checkpoint_name(values.max(axis=1), _KEPT)
+    chosen = values == top[:, None]
+    return top, jnp.where(chosen, change, 0).sum(axis=1) / chosen.sum(axis=1, dtype=values.dtype)

@@ -1,0 +1,49 @@
+"""Where a run starts: from its newest checkpoint, from another network, or from scratch."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from spflow_jax.checkpoints import load_checkpoint, store
+from spflow_jax.errors import SpflowError
+from spflow_jax.models.flownet3d import initial_variables
+from spflow_jax.training.config import RunConfig
+from spflow_jax.training.folder import check_resumable
+from spflow_jax.training.state import TrainState
+from tfds_builders import Dataset
+
+
+class Start(NamedTuple):
+    state: TrainState
+    step: int
+    seconds: float  # Spent in earlier sittings of this run.
+    axes: str  # The frame to train in: the data's, unless the weights come from another.
+
+
+def find_start(config: RunConfig, dataset: Dataset, optimizer: optax.GradientTransformation) -> Start:
+    folder = Path(config.output)
+    if steps := store.saved_steps(folder):
+        description = store.read_description(steps[-1])
+        check_resumable(folder, description["run"], config, dataset.fingerprint)
+        variables = store.read_item(steps[-1], "variables")
+        layout = jax.tree.structure(jax.eval_shape(optimizer.init, variables["params"]))
+        state = TrainState(variables, jax.tree.unflatten(layout, store.read_item(steps[-1], "optimizer")))
+        return Start(state, int(steps[-1].name), description["run"]["seconds"], description["axes"])
+
+    variables, axes = initial_variables(config.model, config.seed), dataset.axes
+    if config.train.init_from is not None:
+        network = load_checkpoint(config.train.init_from)
+        if jax.tree.map(np.shape, network.variables) != jax.tree.map(np.shape, variables):
+            raise SpflowError(
+                f"The network in {config.train.init_from} has other layer widths than this config's `model`. "
+                "Use the config that it was trained with."
+            )
+        variables, axes = network.variables, network.axes or axes
+    # Adam starts from zeros. Making them on the host spares compiling a program for each shape.
+    zeros = jax.tree.map(
+        lambda shape: np.zeros(shape.shape, shape.dtype), jax.eval_shape(optimizer.init, variables["params"])
+    )
+    return Start(TrainState(variables, zeros), 0, 0.0, axes)

@@ -1,0 +1,47 @@
+"""Scores and a picture of the network in training. Nothing here changes the weights."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from spflow_jax.checkpoints.network import Network
+from spflow_jax.evaluation import chosen_pairs, protocol_samples
+from spflow_jax.geometry.neighbours import nearest
+from spflow_jax.inference import network_method
+from spflow_jax.labels.pairs import label_clouds
+from spflow_jax.metrics import flow_metrics
+from spflow_jax.pictures import save_flow_picture
+from spflow_jax.training.config import RunConfig
+from spflow_jax.types import Pair, Vectors
+from tfds_builders import Dataset
+
+_LARGEST_MISMATCH = 1.0  # Metres. Points that leave the view have no partner at any distance.
+
+
+def validate(network: Network, dataset: Dataset, config: RunConfig, picture: Path) -> dict[str, float]:
+    """Means over some pairs, named after their split, such as `validation/epe`."""
+    method = network_method(network, dataset.axes)
+    scores: dict[str, list[float]] = defaultdict(list)
+    for index in chosen_pairs(dataset, config.validation.pairs):
+        pair = next(protocol_samples(dataset[index], dataset.protocol, index))
+        flow = method(pair.source, pair.target)
+        if not np.isfinite(flow).all():
+            raise FloatingPointError("the network's predictions are not finite")
+        if not scores:
+            save_flow_picture(picture, pair.source.points, pair.target.points, flow, pair.flow, dataset.axes)
+        for name, value in _score(pair, flow, config).items():
+            scores[name].append(value)
+    return {f"{dataset.split}/{name}": float(np.mean(values)) for name, values in scores.items()}
+
+
+def _score(pair: Pair, flow: Vectors, config: RunConfig) -> dict[str, float]:
+    warped, target = pair.source.points + flow, pair.target.points
+    gaps = np.linalg.norm(target[nearest(warped, target, 1)[:, 0]] - warped, axis=1)
+    scores = {"mismatch": np.minimum(gaps, _LARGEST_MISMATCH).mean()}
+    if pair.flow is not None:
+        scores |= flow_metrics(flow, pair.flow)._asdict()
+        if config.loss.kind == "pseudo":
+            labels = label_clouds(pair.source, pair.target, flow, config.labels)
+            scores["label_epe"] = flow_metrics(labels, pair.flow).epe
+    return scores

@@ -1,0 +1,91 @@
+import json
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from tiny import tiny_config
+
+from spflow_jax import SpflowError
+from spflow_jax.axes import conversion
+from spflow_jax.checkpoints import load_checkpoint
+from spflow_jax.checkpoints.network import Network, write_weights
+from spflow_jax.cli import main
+from spflow_jax.inference import load_network, network_method
+from spflow_jax.models.flownet3d import initial_variables
+from spflow_jax.types import Cloud
+
+
+@pytest.fixture(scope="module")
+def network():
+    config = tiny_config().model
+    return Network(initial_variables(config, 0), config, "flu", 96)
+
+
+def clouds(n=300, m=200):
+    rng = np.random.default_rng(0)
+    return Cloud(rng.normal(0, 3, (n, 3))), Cloud(rng.normal(0, 3, (m, 3)))
+
+
+def test_a_network_trained_z_up_gives_the_same_flow_y_up(network, tmp_path):
+    write_weights(tmp_path / "weights.npz", network)
+    turn = conversion("flu", "luf")
+    turned = (Cloud(cloud.points @ turn + 5e6) for cloud in clouds())
+    expected = network_method(network, "flu")(*clouds()) @ turn
+    np.testing.assert_allclose(load_network(tmp_path / "weights.npz", "luf")(*turned), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (5, 3000), (5000, 40)])
+def test_any_cloud_size(network, n, m):
+    flow = network_method(network)(*clouds(n, m))
+    assert flow.shape == (n, 3) and np.isfinite(flow).all()
+
+
+def test_a_second_pass_starts_from_the_warped_source(network):
+    source, target = clouds(90, 90)
+    once, twice = (network_method(replace(network, config=replace(network.config, passes=n))) for n in (1, 2))
+    first = once(source, target)
+    np.testing.assert_allclose(
+        twice(source, target), first + once(Cloud(source.points + first), target), atol=1e-5
+    )
+
+
+def test_unreadable_checkpoints_are_named(network, tmp_path):
+    path = tmp_path / "weights.npz"
+    for checkpoint, message in ((path, "does not exist"), (tmp_path, "holds no checkpoint")):
+        with pytest.raises(SpflowError, match=message):
+            load_checkpoint(checkpoint)
+    write_weights(path, network)
+    path.write_bytes(path.read_bytes()[:500])
+    with pytest.raises(SpflowError, match="damaged"):
+        load_checkpoint(path)
+    np.savez(path, description=json.dumps({"format": 99}))
+    with pytest.raises(SpflowError, match=r"format 99.*Upgrade"):
+        load_checkpoint(path)
+
+
+def test_the_authors_checkpoint_reproduces_their_flow(golden, tmp_path):
+    pytest.importorskip("torch", reason="reading .pth files needs the torch extra")
+    assert (
+        main(["convert", str(golden / "flownet3d.pth"), "-o", str(tmp_path / "theirs.npz"), "--axes", "luf"])
+        == 0
+    )
+    run = np.load(golden / "flownet3d_run.npz")
+    for checkpoint in (golden / "flownet3d.pth", tmp_path / "theirs.npz"):
+        method = load_network(checkpoint, "luf")
+        for source, target, expected in zip(run["source"], run["target"], run["flow_eval"], strict=True):
+            assert abs(method(Cloud(source), Cloud(target)) - expected).max() < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+def test_code_in_a_pth_file_is_never_run(tmp_path):
+    pytest.importorskip("torch", reason="reading .pth files needs the torch extra")
+
+    class Touch:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    (tmp_path / "model.pth").write_bytes(pickle.dumps(Touch()))
+    with pytest.raises(SpflowError, match="other than a state dict"):
+        load_checkpoint(tmp_path / "model.pth")
+    assert not (tmp_path / "ran").exists()
