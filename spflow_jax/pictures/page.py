@@ -10,6 +10,8 @@ from plotly.io import to_html
 
 from spflow_jax.pictures.view import SOURCE_COLOR, TARGET_COLOR, View
 
+# Named one by one, since plotly's own list has a button that uploads the data.
+_TOOLS = ["toImage", "zoom3d", "pan3d", "orbitRotation", "tableRotation", "resetCameraLastSave3d"]
 _PAGE = """<!doctype html>
 <html lang="en">
 <head><meta charset="utf-8"><title>{title}</title><link rel="icon" href="data:,"></head>
@@ -30,7 +32,7 @@ def save_page(path: Path, view: View) -> None:
     modes = {"source, target": {0, 1}, "source + flow, target": {0, 2}}
     for name, lengths, longest in view.shadings:
         modes[f"length of {name}"] = {len(traces)}
-        scale = {"cmin": 0, "cmax": longest, "colorscale": "Viridis", "showscale": True}
+        scale = {"cmin": 0, "cmax": longest, "colorscale": "Viridis", "colorbar": {"len": 0.7}}
         traces.append(_dots(name, view.source, color=lengths.astype(np.float32), **scale))
         traces[-1] |= {"hovertemplate": "%{marker.color:.3f}", "showlegend": False}
     visibilities = [[index in shown for index in range(len(traces))] for shown in modes.values()]
@@ -50,7 +52,7 @@ def save_page(path: Path, view: View) -> None:
     }
     plot = to_html(
         {"data": traces, "layout": layout},
-        config={"displaylogo": False},
+        config={"displaylogo": False, "modeBarButtons": [_TOOLS]},
         full_html=False,
         default_height="calc(100vh - 36px)",
         div_id="flow",

@@ -70,7 +70,7 @@ def make_view(
 
 
 def _shown_rows(points: Float[np.ndarray, "n 3"], role: str) -> Int[np.ndarray, "k"]:
-    rows = np.flatnonzero(np.isfinite(points).all(axis=1))
+    rows = np.flatnonzero((np.abs(points) < 1e30).all(axis=1))
     if not len(rows):
         raise SpflowError(f"The {role} has no finite point to draw.")
     return np.random.default_rng(0).choice(rows, min(len(rows), _MOST_POINTS), replace=False)
