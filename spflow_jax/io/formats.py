@@ -1,6 +1,8 @@
 """One reader for each binary format. Each imports its library only when such a file turns up."""
 
+import re
 from io import BytesIO
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -101,14 +103,32 @@ def read_pcd(path: Path) -> Cloud:
 
 
 def read_ply(path: Path) -> Cloud:
-    from trimesh.exchange.ply import load_ply
-
     with path.open("rb") as file:
-        vertex = load_ply(file, fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]["vertex"]
-    if not vertex["length"]:
-        return Cloud(np.empty((0, 3), np.float32))
-    cloud = cloud_from_columns({name: vertex["data"][name].ravel() for name in vertex["properties"]})
-    _check_count(len(cloud.points), vertex["length"])
+        lines = iter(file.readline, b"")
+        header = b"".join(takewhile(lambda line: line.strip() != b"end_header", lines)).decode("latin-1")
+        vertex = re.search(r"^element +vertex +(\d+)(.*?)(?=^element|\Z)", header, re.MULTILINE | re.DOTALL)
+        if vertex is None:
+            raise SpflowError("it has no PLY header with a vertex element. Is it cut short?")
+        count, properties = int(vertex[1]), re.findall(r"^property +(\w+) +(\S+)", vertex[2], re.MULTILINE)
+        if count == 0:
+            return Cloud(np.empty((0, 3), np.float32))
+        if (
+            "format ascii" in header
+            and "\nelement" not in header[: vertex.start()]
+            and "list" not in dict(properties)
+        ):
+            # trimesh parses text a line at a time, several times slower.
+            record = [(name, "f4" if kind in ("float", "float32") else "f8") for kind, name in properties]
+            rows = np.loadtxt((line for line in lines if line.strip()), record, ndmin=1, max_rows=count)
+        else:
+            from trimesh.exchange.ply import load_ply
+
+            file.seek(0)
+            rows = load_ply(file, fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]["vertex"][
+                "data"
+            ]
+    cloud = cloud_from_columns({name: rows[name].ravel() for kind, name in properties if kind != "list"})
+    _check_count(len(cloud.points), count)
     return cloud
 
 

@@ -150,8 +150,14 @@ def _is_value(cell: str) -> bool:
 def _parse(lines: list[str], layout: Layout, width: int, wanted: list[int]) -> Float[np.ndarray, "n k"]:
     """The wanted columns. NumPy reads a clean table; any other is read cell by cell."""
     record = np.dtype([(str(place), float if place in wanted else "U1") for place in range(width)])
+    body = [line for line in islice(lines, layout.start, None) if line.strip(f" \t{layout.separator or ''}")]
     with suppress(ValueError):
-        body = islice(lines, layout.start, None)
+        if layout.separator != "," and "," in body[0] and not any("." in line for line in body):
+            sample = [cell for _, row in islice(_rows(lines, layout), 100) for cell in row]
+            if any(
+                re.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))", cell) for cell in sample
+            ):  # Not thousands.
+                body = [line.replace(",", ".") for line in body]
         rows = np.loadtxt(body, record, comments=None, delimiter=layout.separator, quotechar='"', ndmin=1)
         return np.column_stack([rows[str(place)] for place in wanted])
     numbers, cells = [], []

@@ -1,0 +1,181 @@
+"""Time and peak memory of what users call: start-up, reading, each method, writing and pictures.
+
+    python experiments/benchmarks/interfaces.py [start read estimate write show] [--sizes small sweep huge]
+
+The inputs are synthetic streets: a front view, a whole 64-beam sweep, and 15 such sweeps side by side.
+Each row is a fresh process. "Warm" is its best call after a first one; "Command" is the best whole
+`spflow` command, with compiled code cached. Memory is the whole process's peak.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import chdir
+from pathlib import Path
+from types import SimpleNamespace
+
+from spflow_jax.methods import METHODS
+
+SECTIONS = ("start", "read", "estimate", "write", "show")
+SIZES = ("small", "sweep", "huge")
+FORMATS = "bin npy npz feather las laz pcd compressed.pcd ascii.pcd ply ascii.ply csv semicolon.csv".split()  # noqa: SIM905
+_HEADER = ("What", "Points", "Warm (s)", "Command (s)", "Peak (MB)")
+_SPFLOW = (sys.executable, "-c", "import sys; from spflow_jax.cli import main; sys.exit(main())")
+_THIS = Path(__file__).resolve()
+_SEED = 1_000_003
+_ENOUGH_SECONDS = 2.0
+
+
+def write_inputs(size: str, formats: str) -> int:
+    """a.bin and b.bin, and the source in the other formats if asked. Gives the source's point count."""
+    import numpy as np
+
+    from spflow_jax.data.synthetic import make_scene
+
+    pair = make_scene(_SEED, "street", 8192 if size == "small" else 10**6, whole=size != "small", beams=64)
+    places = np.outer(np.arange(15 if size == "huge" else 1), (0, 170, 0))[:, None]
+    for name, cloud in (("b", pair.target), ("a", pair.source)):
+        points = (cloud.points + places).reshape(-1, 3).astype(np.float32)
+        np.pad(points, ((0, 0), (0, 1))).tofile(f"{name}.bin")
+    if formats == "all":
+        import laspy
+        import pyarrow
+        import trimesh
+        from pyarrow import csv, feather
+        from pypcd4 import Encoding, PointCloud
+
+        np.save("a.npy", points)
+        np.savez("a.npz", points=points)
+        table = pyarrow.table(dict(zip("xyz", points.T, strict=True)))
+        feather.write_feather(table, "a.feather")
+        csv.write_csv(table, "a.csv")
+        Path("a.semicolon.csv").write_text(Path("a.csv").read_text().replace(",", ";").replace(".", ","))
+        las = laspy.create()
+        las.x, las.y, las.z = points.T
+        las.write("a.las")
+        las.write("a.laz")
+        encodings = {"": Encoding.BINARY, ".compressed": Encoding.BINARY_COMPRESSED, ".ascii": Encoding.ASCII}
+        for name, encoding in encodings.items():
+            PointCloud.from_xyz_points(points).save(f"a{name}.pcd", encoding)
+        trimesh.PointCloud(points).export("a.ply")
+        trimesh.PointCloud(points).export("a.ascii.ply", encoding="ascii")
+    return len(points)
+
+
+def warm_seconds(section: str, variant: str, checkpoint: str = "") -> float:
+    from spflow_jax import read_cloud
+
+    if section == "read":
+        read_cloud(f"a.{variant}")
+        return _best(lambda: read_cloud(f"a.{variant}"))
+
+    source, target = read_cloud("a.bin"), read_cloud("b.bin")
+    if section == "estimate":
+        from spflow_jax import estimate
+
+        estimate(source, target, variant, checkpoint or None)
+        return _best(lambda: estimate(source, target, variant, checkpoint or None))
+
+    from spflow_jax.io.flows import read_flow, write_flow
+    from spflow_jax.pictures import save_flow_picture
+
+    result = SimpleNamespace(**read_flow("flow.npz"))
+    if section == "write":
+        return _best(lambda: write_flow(f"out.{variant}", source, result))
+    return _best(lambda: save_flow_picture(f"out.{variant}", source.points, target.points, result.flow))
+
+
+def _best(call: Callable[[], object]) -> float:
+    times: list[float] = []
+    while len(times) < 3 and sum(times) < _ENOUGH_SECONDS:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def _launch(*command: str) -> tuple[str, float]:
+    """A process's output and its peak memory in MB."""
+    with tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
+        output = process.stdout.read() if process.stdout else ""
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        if process.returncode:
+            errors.seek(0)
+            sys.exit(errors.read())
+    return output, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def _call(function: Callable[..., object], *words: str) -> tuple[str, float]:
+    """Runs a function of this file elsewhere: a child's peak memory starts from its parent's."""
+    code = f"import runpy; print(runpy.run_path({str(_THIS)!r})[{function.__name__!r}](*{words!r}))"
+    return _launch(sys.executable, "-c", code)
+
+
+def _command_seconds(*command: str) -> str:
+    return f"{_best(lambda: _launch(*command)):.2f}"
+
+
+def _start_rows() -> Iterator[list[str]]:
+    for title, command in {
+        "import jax": (sys.executable, "-c", "import jax"),
+        "spflow --help": (*_SPFLOW, "--help"),
+        "spflow estimate --help": (*_SPFLOW, "estimate", "--help"),
+    }.items():
+        peak = _launch(*command)[1]
+        yield [title, "", "", _command_seconds(*command), f"{peak:.0f}"]
+
+
+def _sized_rows(size: str, sections: list[str], methods: list[str], checkpoint: str) -> Iterator[list[str]]:
+    count = int(_call(write_inputs, size, "all" if "read" in sections else "bin")[0])
+    if {"write", "show"} & set(sections):
+        _launch(*_SPFLOW, "estimate", "a.bin", "b.bin", "-o", "flow.npz")
+    variants = {"read": FORMATS, "estimate": methods, "write": ["npz", "ply", "csv"], "show": ["png", "html"]}
+    for section in sections:
+        for variant in variants[section]:
+            weights = checkpoint if variant == "network" else ""
+            warm, peak = _call(warm_seconds, section, variant, weights)
+            options = {
+                "estimate": [
+                    "-o",
+                    "out.npz",
+                    "--method",
+                    variant,
+                    *["--checkpoint", weights] * bool(weights),
+                ],
+                "show": ["-o", f"out.{variant}", "--flow", "flow.npz"],
+            }.get(section)
+            command = _command_seconds(*_SPFLOW, section, "a.bin", "b.bin", *options) if options else ""
+            yield [f"{section} {variant}", f"{count:,}", f"{float(warm):.3f}", command, f"{peak:.0f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("sections", nargs="*", default=SECTIONS, help="default: all")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument(
+        "--checkpoint", type=os.path.abspath, help="for network, in place of the shipped weights"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"unknown section {unknown.pop()}")
+    sized = [section for section in arguments.sections if section != "start"]
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        rows = list(_start_rows()) if "start" in arguments.sections else []
+        for size in arguments.sizes if sized else ():
+            rows += _sized_rows(size, sized, arguments.methods, arguments.checkpoint or "")
+
+    from spflow_jax.evaluation import markdown_table  # Late, so that no child inherits its memory.
+
+    print(markdown_table(_HEADER, rows))
+
+
+if __name__ == "__main__":
+    main()
