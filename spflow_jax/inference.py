@@ -42,7 +42,8 @@ def network_method(network: Network, axes: str | None = None) -> FlowMethod:
             ((cloud.points - origin) @ to_trained).astype(np.float32) for cloud in (source, target)
         )
         flow, rng = np.zeros_like(start), np.random.default_rng(0)
-        for _ in range(network.config.passes):
+        passes = network.config.passes
+        for done in range(passes):
             warped = start + flow
             # The network knows one density of points: it encodes such a sample and decodes every point.
             sample, target_sample = (
@@ -51,7 +52,9 @@ def network_method(network: Network, axes: str | None = None) -> FlowMethod:
                 else points
                 for points in (warped, goal)
             )
-            flow += _one_pass(variables, network.config, sample, target_sample, warped)
+            # The later passes take ever shorter steps, which averages out the chance of each sample.
+            share = 1 / max(1, 1 + (done - passes // 2) / 2)
+            flow += share * _one_pass(variables, network.config, sample, target_sample, warped)
         return flow @ to_trained.T
 
     return predict

@@ -25,7 +25,7 @@ from tfds_builders.storage import RecordStore, Shard
 log = logging.getLogger("spflow_jax.datasets")
 
 _FINGERPRINTED = ("source_points", "target_points", "source_colors", "target_colors", "teaching_flow")
-_TEACHER_CODE = ("teaching.py", "estimator/*.py", "geometry/*.py")
+_TEACHER_CODE = ("teaching.py", "estimation.py", "estimator/*.py", "geometry/*.py")
 
 
 class PairBuilder(RecordStore):
@@ -103,8 +103,8 @@ class PairBuilder(RecordStore):
     def open(self) -> Dataset:
         """The split, built first if need be."""
         axes = self.axes
-        self.build()
-        facts = self.info.metadata
+        built = self.build()
+        facts = built.info.metadata
         dataset = Dataset(
             name=self.settings.name,
             split=self.split,
@@ -118,7 +118,7 @@ class PairBuilder(RecordStore):
             expected=self.EXPECTED.get(self.split),
             names=tuple(facts["names"]),
             folder=self.folder,
-            records=self.as_data_source(split=self.split),
+            records=built.as_data_source(split=self.split),
         )
         log.info("Data: %s.", dataset.describe())
         if facts["non_finite_rows"]:

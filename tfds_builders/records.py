@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
+from spflow_jax.errors import SpflowError
 from spflow_jax.types import Cloud, Vectors
 
 FEWEST_POINTS = 3
@@ -104,7 +105,10 @@ def make_record(entry: Entry, thinning: Thinning, teacher: Teacher | None) -> tu
     if raw.annotation is not None:
         fields |= {f"annotation_{part}": field[rows] for part, field in raw.annotation._asdict().items()}
     if teacher is not None:
-        teaching = teacher(Cloud(raw.source.points[source_rows]), Cloud(raw.target.points[target_rows]))
+        try:
+            teaching = teacher(Cloud(raw.source.points[source_rows]), Cloud(raw.target.points[target_rows]))
+        except SpflowError as error:
+            raise SpflowError(f"The teacher cannot label the pair {entry.name}. {error}") from error
         fields |= {f"teaching_{part}": field[source_kept] for part, field in teaching._asdict().items()}
     record: Record = {
         name: np.empty((0, *row), dtype) if fields.get(name) is None else np.asarray(fields[name], dtype)

@@ -35,6 +35,11 @@ class _PlainWriter(tfds.core.writer.ExampleWriter):
             raise OSError(f"Cannot write {path}: {error}") from error
 
 
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """TFDS would look for a description online, and leave a temporary folder behind each time."""
+
+
 class RecordStore(tfds.core.ShardBasedBuilder):
     """One split of records in a folder of its own.
 
@@ -52,8 +57,8 @@ class RecordStore(tfds.core.ShardBasedBuilder):
                     self._discard()
         super().__init__(data_dir=folder, file_format="array_record")
 
-    def build(self) -> None:
-        """Build, unless this or another process has."""
+    def build(self) -> Any:
+        """Build, unless this or another process has. Gives a read-only builder, which holds no raw data."""
         if not self._is_whole():
             with self._locked():
                 if not self._is_whole():
@@ -61,7 +66,7 @@ class RecordStore(tfds.core.ShardBasedBuilder):
                     offline = tfds.download.DownloadConfig(try_download_gcs=False)
                     self.download_and_prepare(download_dir=self.folder, download_config=offline)
                     (self.folder / "finished").write_text(self._inventory())
-        self.info.read_from_directory(self.data_dir)
+        return tfds.builder_from_directory(self.data_dir)
 
     def _locked(self) -> BaseFileLock:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -100,7 +105,7 @@ class RecordStore(tfds.core.ShardBasedBuilder):
             name: tfds.features.Tensor(shape=(None, *row), dtype=dtype, encoding="bytes")
             for name, (row, dtype) in FIELDS.items()
         }
-        return tfds.core.DatasetInfo(
+        return _LocalInfo(
             builder=self,
             description=self.__doc__,
             features=tfds.features.FeaturesDict(features),

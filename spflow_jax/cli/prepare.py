@@ -3,19 +3,22 @@
 from argparse import ArgumentParser, Namespace
 
 from spflow_jax.cli.dataset_options import add_dataset_options, dataset_config
+from tfds_builders.config import TEACHERS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_dataset_options(parser, default_split="every split that the raw files hold")
+    parser.add_argument("--teacher", choices=TEACHERS, help="label each training pair with this estimator")
     sweeps = parser.add_argument_group("folder")
     sweeps.add_argument("--axes", help="where x, y and z point (default: flu, for forward, left, up)")
     sweeps.add_argument("--keep-ground", dest="remove_ground", action="store_false", help="remove no ground")
 
 
 def run(arguments: Namespace) -> None:
-    from tfds_builders import load, splits
+    from spflow_jax.teaching import load_dataset
+    from tfds_builders import splits
 
     config = dataset_config(arguments)
     for split in [arguments.split] if arguments.split else splits(config):
-        dataset = load(config, split)
+        dataset = load_dataset(config, split)
         print(f"{dataset.describe()}: {dataset.folder}")

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from spflow_jax.axes import basis
 from spflow_jax.constraints import NonNegative, Share
-from spflow_jax.types import Cloud, Pair
+from spflow_jax.types import Cloud, Pair, Vectors
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class AugmentationConfig:
     # These move the target alone, as if the sensor had moved otherwise.
     shift: tuple[NonNegative, NonNegative, NonNegative] = (0.0, 0.0, 0.0)  # Metres forward, left and up.
     tilt: tuple[NonNegative, NonNegative, NonNegative] = (0.0, 0.0, 0.0)  # Roll, pitch and yaw.
+    # The chance of moving the source most of the way along its stored labels, as an earlier pass would.
+    prewarp: Share = 0.0
 
 
 def augment(pair: Pair, axes: str, config: AugmentationConfig, rng: np.random.Generator) -> Pair:
@@ -41,7 +43,20 @@ def augment(pair: Pair, axes: str, config: AugmentationConfig, rng: np.random.Ge
     moved = transform(source, both, zoom, np.zeros(3))
     if flow is not None:
         flow = transform(Cloud(source.points + flow), later, zoom, shift).points - moved.points
+        if config.prewarp and rng.random() < config.prewarp:
+            left = _remainder(moved.points, flow, rng)
+            moved, flow = moved._replace(points=moved.points + (flow - left)), left
     return Pair(moved, transform(target, later, zoom, shift), flow)
+
+
+def _remainder(points: Vectors, flow: Vectors, rng: np.random.Generator) -> Vectors:
+    """What a pass might leave to do: some of the scene's motion, more of the objects', and a smooth error."""
+    centred = np.column_stack([points - points.mean(axis=0), np.ones(len(points))])
+    common = centred @ np.linalg.lstsq(centred, flow, rcond=1e-3)[0]
+    waves = np.sin(points @ rng.normal(0, 0.25, (3, 4)) + rng.uniform(0, 2 * np.pi, 4))
+    error = waves @ rng.normal(0, rng.uniform(0, 0.1), (4, 3))
+    left = rng.normal(0.05, 0.15) * common + rng.uniform(-0.1, 1) * (flow - common) + error
+    return left.astype(np.float32)
 
 
 def transform(

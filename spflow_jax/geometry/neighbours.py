@@ -3,14 +3,16 @@
 import numba
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.spatial import KDTree
+
+from spflow_jax.geometry.kdtree import build_tree, query_tree
 
 
 def nearest(
     queries: Float[np.ndarray, "q 3"], points: Float[np.ndarray, "n 3"], k: int
 ) -> Int[np.ndarray, "q k"]:
     """The rows of each query's k nearest points, nearest first. A short list repeats its first entry."""
-    rows = KDTree(points, balanced_tree=False).query(queries, k)[1].reshape(len(queries), k)
+    queries, points = (np.array(cloud, np.float64, order="C") for cloud in (queries, points))
+    rows = query_tree(build_tree(points), queries, k, np.inf)
     return np.where(rows < len(points), rows, rows[:, :1] % len(points)).astype(np.int32)
 
 

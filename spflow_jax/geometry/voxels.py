@@ -1,7 +1,7 @@
 """Thinning a cloud to one point per cell of a grid."""
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from spflow_jax.geometry.rigid import Points
 
@@ -25,6 +25,20 @@ def thin(points: Points, size: float) -> tuple[Points, Int[np.ndarray, "n"]]:
 def cell_means(vectors: Points, cells: Int[np.ndarray, "n"]) -> Points:
     sums = np.stack([np.bincount(cells, column) for column in vectors.T], axis=1)
     return sums / np.bincount(cells)[:, None]
+
+
+def area_weights(points: Points) -> Float[np.ndarray, "n"]:
+    """Weights under which every occupied 2 m cell counts about the same, however densely it was scanned."""
+    cells = cell_ids(points, 2.0)
+    return 1 / (np.bincount(cells)[cells] + 3)
+
+
+def draw(weights: Float[np.ndarray, "n"], count: int) -> tuple[Int[np.ndarray, "k"], Float[np.ndarray, "k"]]:
+    """`count` evenly spaced draws in proportion to the weights: the rows, and how often each was drawn."""
+    total = np.cumsum(weights)
+    drawn = np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1])
+    rows, counts = np.unique(drawn, return_counts=True)
+    return rows, counts.astype(float)
 
 
 def spread(rows: Int[np.ndarray, "n"], most: int) -> Int[np.ndarray, "picked"]:

@@ -1,9 +1,12 @@
 """Every constant of the label generator. The defaults are the published `ft3d_s` recipe."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from annotated_types import MinLen
 
 from spflow_jax.constraints import Count, Fraction, Natural, NonNegative, Positive
+from spflow_jax.errors import SpflowError
 
 
 @dataclass(frozen=True)
@@ -42,15 +45,45 @@ class DensifyConfig:
 
 
 @dataclass(frozen=True)
+class RigidConfig:
+    """Lengths are in metres."""
+
+    gap: Positive = 0.2  # The widest within a segment, unless points lie further apart all around.
+    segments: Count = 40
+    pieces: Count = 80  # Over all segments.
+    # One round of warping and matching for each entry, which weighs distances along the surface.
+    sliding: Annotated[tuple[NonNegative, ...], MinLen(1)] = (0.1, 0.05, 0.01)
+    steps: Count = 2  # Of Gauss-Newton, in each round.
+    rim: NonNegative = 0.4  # Along the surface, a partner this near is as good as any.
+    tolerance: Positive = 0.1  # Across the surface.
+    prediction_tolerance: Positive = 0.035
+    hold: NonNegative = 0.05  # The pull of the prediction, which decides where the surfaces do not.
+    stiffness: Positive = 16.0  # Against turning, in points × square metres.
+    partner_distance: Positive = 0.7  # A point that lands further from every target seed gets no loss.
+
+    def __post_init__(self) -> None:
+        if self.pieces < self.segments:
+            raise SpflowError(f"Each of {self.segments} segments needs a piece. Raise labels.rigid.pieces.")
+
+    @property
+    def first_piece(self) -> int:
+        """Group 0 is the scene; the segments follow, then the pieces."""
+        return 1 + self.segments
+
+
+@dataclass(frozen=True)
 class LabelConfig:
+    refiner: Literal["walk", "rigid"] = "walk"
     prewarp: bool = True
     cost: CostConfig = CostConfig()
     transport: TransportConfig = TransportConfig()
     walk: WalkConfig = WalkConfig()
     densify: DensifyConfig = DensifyConfig()
+    rigid: RigidConfig = RigidConfig()
 
 
 RECIPES = {
     "ft3d_s": LabelConfig(),
     "kitti_r": LabelConfig(cost=CostConfig(color_weight=1.0), walk=WalkConfig(steps="infinite")),
+    "improved": LabelConfig(refiner="rigid"),
 }

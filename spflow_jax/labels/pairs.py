@@ -12,6 +12,7 @@ from spflow_jax.geometry.normals import estimate_normals
 from spflow_jax.geometry.sampling import random_rows
 from spflow_jax.labels.config import RECIPES, LabelConfig
 from spflow_jax.labels.generator import label_pair
+from spflow_jax.labels.segments import find_groups
 from spflow_jax.types import Cloud, Vectors
 
 _log = logging.getLogger(__name__)
@@ -29,8 +30,9 @@ def pseudo_labels(
     source_colors: ArrayLike | None = None,
     target_colors: ArrayLike | None = None,
 ) -> Vectors:
-    """The paper's labels for `source`, (n, 3), given a predicted `flow` (zero by default).
+    """Pseudo labels for `source`, (n, 3), given a predicted `flow` (zero by default).
 
+    `recipe` is one of the paper's, `ft3d_s` and `kitti_r`, or `improved` for the rigid refiner.
     As in the paper, the first 2,048 rows of each cloud are matched: shuffle a cloud that is in scan order.
     Missing normals are estimated. Colours are RGB in [0, 1].
     """
@@ -78,7 +80,7 @@ def _label(source: Cloud, target: Cloud, flow: Vectors, config: LabelConfig) -> 
     def prepared(cloud: Cloud, count: int) -> Cloud:
         """Only seeds use normals and colours. Rows past the end repeat the cloud."""
         first = cloud.take(slice(seeds))
-        if first.normals is None and config.cost.normal_weight:
+        if first.normals is None and (config.cost.normal_weight or config.refiner == "rigid"):
             first = first._replace(normals=estimate_normals(cloud.points, queries=first.points))
         points = np.resize(cloud.points[:count] - origin, (count, 3))
         return jax.tree.map(np.float32, first._replace(points=points))
@@ -86,7 +88,11 @@ def _label(source: Cloud, target: Cloud, flow: Vectors, config: LabelConfig) -> 
     # Sizes past the seeds are rounded up to a power of two, so that few programs are ever compiled.
     padded = size if size <= seeds else 1 << (size - 1).bit_length()
     clouds = prepared(source, padded), prepared(target, min(len(target.points), seeds))
-    return np.array(_label_pair(*clouds, np.float32(flow[:seeds]), config).flow)[:size]
+    groups = find_groups(clouds[0].points[:size], config)
+    groups = None if groups is None else np.resize(groups, (padded, 3))
+    return np.array(_label_pair(*clouds, np.resize(np.float32(flow), (padded, 3)), config, groups).flow)[
+        :size
+    ]
 
 
 def _checked_cloud(

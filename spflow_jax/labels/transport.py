@@ -18,6 +18,7 @@ from spflow_jax.types import Cloud
 class Matches(NamedTuple):
     partner: Int[Array, "n"]  # A target row for each source point.
     labelled: Bool[Array, "n"]  # Whether that partner is near enough to be trusted.
+    confidence: Float[Array, "n"]  # The share of the point's mass that the plan carries anywhere.
 
 
 @jax.tree_util.register_pytree_node_class
@@ -64,7 +65,9 @@ def sinkhorn_scalings(
 def match(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
     """Each warped source point's likeliest partner under the transport plan."""
     kernel = jnp.exp(matching_cost(warped, target, config.cost) * (-1 / config.transport.epsilon))
-    _, column_scaling = sinkhorn_scalings(kernel, config.transport)
+    row_scaling, column_scaling = sinkhorn_scalings(kernel, config.transport)
     partner = row_argmax(kernel * column_scaling)  # A row's own scaling cannot move its maximum.
     reach = jnp.square(warped.points - jnp.asarray(target.points)[partner]).sum(axis=1)
-    return Matches(partner, reach < config.transport.max_squared_distance)
+    # A row's scaling is its mass over what the kernel carries plus the damping, which takes this share.
+    stranded = row_scaling * len(partner) * config.transport.damping
+    return Matches(partner, reach < config.transport.max_squared_distance, jnp.maximum(1 - stranded, 0))

@@ -24,6 +24,8 @@ class ModelConfig:
         (128, 128, 256),
         (256, 256, 512),
     )
+    # Beyond the paper: the first level also sees each point's offset to the other cloud's nearest point.
+    nearest_offsets: bool = False
     # The flow embedding, which compares the two clouds at the second level.
     embedding_neighbours: Count = 64
     embedding_widths: Widths = (128, 128, 128)

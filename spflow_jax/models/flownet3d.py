@@ -84,7 +84,8 @@ class FlowNet3D(nn.Module):
     def _describe(self, cloud: Pyramid) -> tuple[Features, Features]:
         """Local shape at the first two levels."""
         first, second, *_ = self._levels(cloud)
-        fine = self.down[0](3, lambda kernel: _exact(jnp.asarray(cloud.offsets), kernel), pool=True)
+        offsets = jnp.asarray(cloud.offsets)
+        fine = self.down[0](offsets.shape[-1], lambda kernel: _exact(offsets, kernel), pool=True)
         return fine, self._pool(self.down[1], second, first, cloud.balls[0], fine)
 
     def _pointwise(self, layers: Stack, features: Features) -> Features:

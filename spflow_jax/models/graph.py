@@ -21,7 +21,8 @@ class Pyramid(NamedTuple):
     """One cloud's levels. Farthest point samples nest, so each level is a prefix of the first."""
 
     centres: Float[HostOrDevice, "*batch c 3"]
-    offsets: Float[HostOrDevice, "*batch c k 3"]  # From each first-level centre to the points in its ball.
+    # From each first-level centre to the points in its ball, then perhaps from those to the other cloud.
+    offsets: Float[HostOrDevice, "*batch c k d"]
     balls: tuple[Rows, ...]  # For each further level, rows of the level below.
 
 
@@ -46,7 +47,7 @@ def build_graph(
     config: ModelConfig,
     spread: bool = True,
 ) -> Graph:
-    own, other = _pyramid(source, config, depth=4), _pyramid(target, config, depth=2)
+    own, other = _pyramid(source, target, config, depth=4), _pyramid(target, source, config, depth=2)
     levels = [own.centres[:count] for count in config.centres]
     return Graph(
         source=own,
@@ -66,7 +67,9 @@ def build_spread(
     return Spread(rows, (closeness / closeness.sum(axis=1, keepdims=True)).astype(np.float32))
 
 
-def _pyramid(points: Float[np.ndarray, "n 3"], config: ModelConfig, depth: int) -> Pyramid:
+def _pyramid(
+    points: Float[np.ndarray, "n 3"], other: Float[np.ndarray, "m 3"], config: ModelConfig, depth: int
+) -> Pyramid:
     points = np.asarray(points, np.float32)
     centres = points[farthest_points(points, config.centres[0])]
     levels = [points, *(centres[:count] for count in config.centres[:depth])]
@@ -74,7 +77,14 @@ def _pyramid(points: Float[np.ndarray, "n 3"], config: ModelConfig, depth: int) 
         ball_query(levels[level + 1], levels[level], config.radii[level], config.ball_sizes[level])
         for level in range(depth)
     )
-    return Pyramid(centres, points[first] - centres[:, None], tuple(further))
+    offsets = points[first] - centres[:, None]
+    if config.nearest_offsets:
+        used, places = np.unique(first, return_inverse=True)
+        gaps = other[nearest(points[used], other, 1)[:, 0]] - points[used]
+        # Bounded, and steepest near zero, where the last passes work.
+        gaps = gaps / (0.3 + np.sqrt(np.einsum("nd,nd->n", gaps, gaps)))[:, None]
+        offsets = np.concatenate([offsets, gaps[places]], axis=-1, dtype=np.float32)
+    return Pyramid(centres, offsets, tuple(further))
 
 
 def stack(examples: Sequence[Tree]) -> Tree:

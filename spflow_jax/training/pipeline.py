@@ -8,11 +8,12 @@ from typing import NamedTuple
 import grain
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from spflow_jax.axes import conversion
 from spflow_jax.data.augmentation import augment, transform
 from spflow_jax.geometry.sampling import random_rows
+from spflow_jax.labels.segments import find_groups
 from spflow_jax.models.graph import Graph, build_graph, stack
 from spflow_jax.training.config import RunConfig
 from spflow_jax.types import Cloud, HostOrDevice, Pair
@@ -29,6 +30,7 @@ class Batch(NamedTuple):
     graph: Graph
     labels: Float[HostOrDevice, "*batch n 3"] | None = None
     weights: Float[HostOrDevice, "*batch n"] | None = None
+    groups: Int[HostOrDevice, "*batch n 3"] | None = None  # For the rigid refiner.
 
 
 def make_example(
@@ -55,6 +57,7 @@ def make_example(
         build_graph(source.points, target.points, config.model),
         None if pair.flow is None else pair.flow @ (zoom * rotation),
         None if weights is None else weights[rows],
+        find_groups(source.points, config.labels) if config.loss.kind == "pseudo" else None,
     )
 
 

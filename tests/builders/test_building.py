@@ -119,7 +119,7 @@ def test_threads_read_the_same_pairs(config):
             np.testing.assert_array_equal(pair.source.points, expected[index % 3])
 
 
-def test_a_build_is_silent_offline_and_without_tensorflow_or_jax(config):
+def test_a_build_is_silent_offline_and_without_tensorflow_or_jax(config, tmp_path_factory):
     script = f"""
 import sys
 def refuse(event, arguments):
@@ -131,7 +131,10 @@ import tfds_builders as t
 assert len(t.load(t.DatasetConfig("lidar_kitti", {config.raw!r}))[0].flow) == 60
 assert not {{"tensorflow", "jax"}} & set(sys.modules)
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    temporary = tmp_path_factory.mktemp("temporary")
+    environment = {**os.environ, "TMPDIR": str(temporary)}
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment)
+    assert not list(temporary.iterdir())
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 

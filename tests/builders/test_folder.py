@@ -2,11 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from builders.raw_files import assert_same_rows, cloud, write_sweeps
+from builders.raw_files import assert_same_rows, cloud, made, write_sweeps
 
 from spflow_jax.data.synthetic import render_scene
 from spflow_jax.errors import SpflowError
 from spflow_jax.geometry.ground import find_ground
+from spflow_jax.geometry.neighbours import nearest
+from spflow_jax.metrics import flow_metrics
+from spflow_jax.teaching import load_dataset
 from tfds_builders import DatasetConfig, load
 from tfds_builders.records import Teaching
 
@@ -32,6 +35,14 @@ def test_pairs_are_consecutive_within_a_sequence(tmp_path):
     for pair, seed in zip(dataset, (0, 1, 10), strict=True):
         assert_same_rows(pair.source.points, cloud(seed))
         assert_same_rows(pair.target.points, cloud(seed + 1))
+
+
+def test_a_drive_may_keep_its_calibration_and_gps_beside_its_sweeps(tmp_path, caplog):
+    write_sweeps(tmp_path / "velodyne", "01")
+    for name in ("calib.txt", "times.txt", "oxts/0.txt", "oxts/1.txt"):
+        made(tmp_path / name).write_text("49.0 8.4 116.4 0.03\n" if "oxts" in name else "P0: 1\n")
+    assert load(DatasetConfig("folder", str(tmp_path))).names == ("velodyne/0.npy",)
+    assert "Passed over 2 folders" in caplog.text
 
 
 def test_the_ground_goes_unless_it_is_asked_for(street):
@@ -93,3 +104,15 @@ def test_a_teacher_sees_whole_sweeps_once_and_its_labels_follow_their_points(str
     assert dataset.fingerprint != load(config).fingerprint
     with pytest.raises(SpflowError, match=r"data\.teacher"):
         load(config).taught(0)
+
+
+def test_the_rigid_teacher_labels_a_drive_and_not_the_gap_in_it(tmp_path):
+    pair, elsewhere = (render_scene(seed, "street", 20_000, whole=True).pair for seed in (2, 3))
+    for index, sweep in enumerate((pair.source, pair.target, elsewhere.source)):
+        np.save(tmp_path / f"{index}.npy", sweep.points)
+    dataset = load_dataset(DatasetConfig("folder", str(tmp_path), teacher="rigid"))
+    stored, teaching = dataset.taught(0)
+    truth = pair.flow[nearest(stored.source.points, pair.source.points, 1)[:, 0]]
+    assert flow_metrics(teaching.flow, truth).epe < 0.2 * flow_metrics(0 * truth, truth).epe
+    assert teaching.confidence.mean() > 0.5
+    assert not dataset.taught(1)[1].confidence.any()

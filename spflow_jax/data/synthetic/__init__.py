@@ -13,11 +13,18 @@ _FEWEST_POINTS = 1024  # A scene that shows less is drawn again.
 
 
 def render_scene(
-    seed: int, kind: str = "shapes", points: int = 8192, *, whole: bool = False, beams: int | None = None
+    seed: int,
+    kind: str = "shapes",
+    points: int = 8192,
+    *,
+    whole: bool = False,
+    beams: int | None = None,
+    still: bool = False,
 ) -> Scene:
     """A pair with its ego motion and masks. Each cloud has at most `points` rows, in random order.
 
     For a street, `whole` keeps the ground and the full circle, and `beams` fixes the LiDAR's beam count.
+    With `still`, nothing moves but the sensor.
     """
     if kind not in KINDS:
         raise unknown_name("kind of scene", kind, KINDS)
@@ -25,7 +32,11 @@ def render_scene(
         raise SpflowError(f"A scene needs 1 point and 16 beams or more, not {points} and {beams}.")
     rng = np.random.default_rng([seed, KINDS.index(kind)])
     while True:
-        scene = shapes_scene(rng, points) if kind == "shapes" else street_scene(rng, points, whole, beams)
+        scene = (
+            shapes_scene(rng, points, still)
+            if kind == "shapes"
+            else street_scene(rng, points, whole, beams, still)
+        )
         source, target, _ = scene.pair
         if min(len(source.points), len(target.points)) >= min(points, _FEWEST_POINTS):
             return scene

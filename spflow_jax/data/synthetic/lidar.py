@@ -49,7 +49,7 @@ def random_lidar(rng: np.random.Generator, whole: bool, beams: int | None) -> Li
     else:
         degrees = np.linspace(rng.uniform(3, 15), -rng.uniform(15, 25), beams)
     elevations = np.radians(degrees)
-    half_view = np.pi if whole else rng.choice([0.71, 1.2, np.pi], p=(0.92, 0.05, 0.03))
+    half_view = np.pi if whole else rng.choice([0.71, 1.2, np.pi], p=(0.72, 0.08, 0.2))
     return Lidar(
         elevations=elevations if whole else elevations[elevations > _CAMERA_BOTTOM],
         azimuth_step=np.radians(rng.uniform(0.16, 0.22) * (1 if whole else max(half_view, 1))),

@@ -10,7 +10,7 @@ _HALF_VIEW = np.array([0.457, 0.257])  # Tangents, sideways and upward.
 _DEPTH_LIMIT = 35.0
 
 
-def shapes_scene(rng: np.random.Generator, points: int) -> Scene:
+def shapes_scene(rng: np.random.Generator, points: int, still: bool) -> Scene:
     pace = rng.uniform(0.3, 1.8)
     bodies = [_flyer(rng, pace) for _ in range(rng.integers(5, 22))]
     bodies += [_backdrop(rng) for _ in range(rng.integers(1, 9))]
@@ -19,7 +19,7 @@ def shapes_scene(rng: np.random.Generator, points: int) -> Scene:
         bodies.append(Body([floor], is_ground=True))
     shake = rng.uniform(0.1, 1.6)
     camera = Pose(shift=rng.normal(0, 0.25 * shake, 3), spin=rng.normal(0, 0.018 * shake, 3))
-    world = World(bodies, camera, rng)
+    world = World(bodies, camera, rng, still)
     # Public depth camera data sets often keep only what both frames see; users' own scans do not.
     both_see = rng.random() < 0.75
     noise = rng.uniform(0, 0.002) if rng.random() < 0.25 else 0.0

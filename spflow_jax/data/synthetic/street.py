@@ -14,7 +14,7 @@ _LANE = 3.4
 Prop = Callable[[np.random.Generator], list[Part]]
 
 
-def street_scene(rng: np.random.Generator, points: int, whole: bool, beams: int | None) -> Scene:
+def street_scene(rng: np.random.Generator, points: int, whole: bool, beams: int | None, still: bool) -> Scene:
     lidar = random_lidar(rng, whole, beams)
     car = _own_car(rng, lidar.height)
     speed = float(np.linalg.norm(car.shift))
@@ -28,7 +28,7 @@ def street_scene(rng: np.random.Generator, points: int, whole: bool, beams: int 
     bodies += _traffic(rng, left, right, extent, speed)
     if np.isfinite(junction):
         bodies += _cross_traffic(rng, junction)
-    world = World(bodies, car, rng)
+    world = World(bodies, car, rng, still)
     return world.scene(*(lidar.sweep(world, frame, points, rng) for frame in (0, 1)))
 
 

@@ -61,7 +61,9 @@ class Scene(NamedTuple):
 class World:
     """Bodies and a sensor. Frame 0 is the source's moment and frame 1 the target's."""
 
-    def __init__(self, bodies: list[Body], sensor: Pose, rng: np.random.Generator) -> None:
+    def __init__(
+        self, bodies: list[Body], sensor: Pose, rng: np.random.Generator, still: bool = False
+    ) -> None:
         parts = [part for body in bodies for part in body.parts]
         self._shapes, centres, sizes, turns, fills = map(np.array, zip(*parts, strict=True))
         self._fills = fills.astype(float)
@@ -69,6 +71,8 @@ class World:
         self._is_ground = np.array([body.is_ground for body in bodies])
         # The last pose is the world's own origin, whose apparent motion is the ego motion.
         poses = np.array([*(body.pose for body in bodies), Pose()], float)
+        if still:
+            poses[:, 2:] = 0
         self._is_moving = np.abs(poses[:, 2:]).max(axis=(1, 2)) > 0
         seen = np.linalg.inv(_trajectories(np.array([sensor], float))) @ _trajectories(poses)
         self._motions = seen[::-1] @ np.linalg.inv(seen)

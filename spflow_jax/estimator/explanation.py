@@ -1,0 +1,82 @@
+"""A pair of scans explained by rigid bodies, and how well each cell on either side is accounted for.
+
+Costs run from 0 to 1 for a cell, so gains and prices are in cells explained.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from spflow_jax.estimator.scans import ScanPair
+from spflow_jax.geometry.kdtree import build_tree, rows_around
+from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.geometry.segments import Rows, members
+from spflow_jax.geometry.surfaces import MATCH_RADIUS, centres, match, move_discs
+
+STATIC = 0  # The label of the background.
+_BALANCE = 0.3  # Of the larger of the two scans' gains, which the smaller must reach.
+
+
+class Explanation:
+    """Each source cell has the label of a body, and each body has a motion."""
+
+    def __init__(self, pair: ScanPair, background: RigidTransform) -> None:
+        self.pair, self.source, self.target = pair, pair.source.surface, pair.target.surface
+        self.motions = [background]
+        self.labels = np.full(len(self.source.points), STATIC)
+        self._marks = np.zeros(len(self.labels) + 1, bool)
+        self.rematch()
+
+    @property
+    def background(self) -> RigidTransform:
+        return self.motions[STATIC]
+
+    def rematch(self) -> None:
+        """Works out the costs afresh. `claims` has the source cell that explains each target cell."""
+        self.landed = self.source.discs.copy()
+        for rows in members(self.labels):
+            self.landed[rows] = move_discs(self.landed[rows], self.motions[self.labels[rows[0]]].matrix)
+        with ThreadPoolExecutor(1) as pool:
+            forward = pool.submit(match, self.landed, self.target.discs, self.target.tree, 0.0)
+            tree = build_tree(centres(self.landed))
+            self.target_costs, self.claims, _ = match(self.target.discs, self.landed, tree, 0.0)
+        self.costs = forward.result()[0]
+
+    def among(self, rows: Rows, queries: Rows) -> Bool[np.ndarray, "queries"]:
+        """`np.isin` for source cells, at a cost that does not grow with the scan."""
+        self._marks[rows] = True
+        found = self._marks[queries]
+        self._marks[rows] = False
+        return found
+
+    def claimed_by(self, rows: Rows) -> Rows:
+        """The target cells that the source `rows` explain."""
+        near = rows_around(self.target.tree, centres(self.landed[rows]), MATCH_RADIUS)
+        return near[self.among(rows, self.claims[near])]
+
+    def rivals(self, rows: Rows, target_rows: Rows) -> Float[np.ndarray, "target_rows"]:
+        """What target cells would cost if the source `rows` were gone."""
+        return np.where(self.among(rows, self.claims[target_rows]), 1.0, self.target_costs[target_rows])
+
+    def offer(self, rows: Rows, motion: RigidTransform, label: int, price: float) -> None:
+        """Gives the rows this label and motion if each scan gains about `price` by it.
+
+        Something that only hides or comes into view helps one scan alone, and so does not pass.
+        """
+        moved = move_discs(self.source.discs[rows], motion.matrix)
+        costs = match(moved, self.target.discs, self.target.tree, 0.0)[0]
+        reached = rows_around(self.target.tree, centres(moved), MATCH_RADIUS / 2)
+        near = np.union1d(reached, self.claimed_by(rows))
+        rivals = self.rivals(rows, near)
+        back, claims, _ = match(self.target.discs[near], moved, build_tree(centres(moved)), 0.0)
+        target_costs = np.minimum(back, rivals)
+        less, more = sorted(
+            [(self.costs[rows] - costs).sum(), (self.target_costs[near] - target_costs).sum()]
+        )
+        if less + more <= 2 * price or (price > 0 and less <= max(price / 2, _BALANCE * more)):
+            return
+        self.motions[label : label + 1] = [motion]
+        self.labels[rows], self.costs[rows], self.landed[rows] = label, costs, moved
+        self.target_costs[near] = target_costs
+        self.claims[near[back < rivals]] = rows[claims[back < rivals]]

@@ -1,0 +1,160 @@
+"""Iterative closest discs: the local search for one rigid motion."""
+
+import numba
+import numpy as np
+from jaxtyping import Float
+
+from spflow_jax.geometry.kdtree import Tree
+from spflow_jax.geometry.rigid import Matrix, Points
+from spflow_jax.geometry.surfaces import Discs, match, move_discs
+
+_SETTLED = 1e-3  # Metres that a step must move the body for another to follow.
+
+
+@numba.njit(cache=True, nogil=True)
+def align(
+    sample: Discs,
+    weights: Float[np.ndarray, "n"],
+    target: Discs,
+    target_tree: Tree,
+    wanted: Discs,
+    wanted_weights: Float[np.ndarray, "m"],
+    rival_costs: Float[np.ndarray, "m"],
+    body: Discs,
+    body_tree: Tree,
+    start: Matrix,
+    expected: Matrix,
+    stiffness: Float[np.ndarray, "6 6"],
+    blurs: Float[np.ndarray, "steps"],
+) -> tuple[Matrix, float, float]:
+    """The motion near `start` with the least cost, and that cost. It takes one step for each blur.
+
+    The cost has three parts. The `sample` of the body should land on the target. The target discs
+    `wanted` should lie on the moved body, unless something else explains them for `rival_costs`.
+    And the motion should stay near `expected`: `stiffness` weighs the rotation vector and the shift
+    of the body's centre that lie between the two.
+    """
+    motion, step, cost = start.copy(), 0, 0.0
+    middle = np.zeros((1, 9))
+    for i in range(len(sample)):
+        for a in range(3):
+            middle[0, a] += sample[i, a] / len(sample)
+    size = 0.0
+    for i in range(len(sample)):
+        for a in range(3):
+            size += (sample[i, a] - middle[0, a]) ** 2 / len(sample)
+    home = move_discs(middle, expected)[0]
+    while True:
+        blur = blurs[min(step, len(blurs) - 1)]
+        centre = move_discs(middle, motion)[0]
+        system = np.zeros((6, 7))  # The normal equations, with the gradient as last column.
+
+        moved = move_discs(sample, motion)
+        costs, _, errors = match(moved, target, target_tree, blur)
+        _accumulate(system, moved, centre, errors, weights, np.eye(4), 1.0)
+        cost = 0.0
+        for i in range(len(costs)):
+            cost += weights[i] * costs[i]
+
+        costs, _, errors = match(move_discs(wanted, _invert(motion)), body, body_tree, blur)
+        active, saving = wanted_weights.copy(), 0.0
+        for i in range(len(costs)):
+            saving += wanted_weights[i] * max(rival_costs[i] - costs[i], 0.0)
+            active[i] *= costs[i] < rival_costs[i]
+        _accumulate(system, wanted, centre, errors, active, motion, -1.0)
+
+        departure = np.zeros(6)
+        for a in range(3):
+            b, c = (a + 1) % 3, (a + 2) % 3
+            departure[3 + a] = centre[a] - home[a]
+            for k in range(3):
+                departure[a] += (motion[c, k] * expected[b, k] - motion[b, k] * expected[c, k]) / 2
+        for a in range(6):
+            for b in range(6):
+                system[a, b] += stiffness[a, b]
+                system[a, 6] += stiffness[a, b] * departure[b]
+                cost += departure[a] * stiffness[a, b] * departure[b]
+            # Damping keeps a direction that the discs leave open where it started.
+            system[a, a] += (1 if a >= 3 else size + 0.01) * 0.05 / (0.01 + blur * blur)
+        if step >= len(blurs):
+            return motion, cost, saving
+
+        change = _solve(system)
+        motion = _advance(motion, change, centre)
+        travel = 0.0
+        for a in range(3):
+            travel += change[a] ** 2 * size + change[3 + a] ** 2
+        step += 1
+        if travel < (_SETTLED + 0.05 * blur) ** 2:
+            while step < len(blurs) and blurs[step] == blur:
+                step += 1
+
+
+@numba.njit(cache=True, nogil=True)
+def _accumulate(
+    system: Float[np.ndarray, "6 7"],
+    places: Points,
+    centre: Float[np.ndarray, "3"],
+    errors: Float[np.ndarray, "n 2 5"],
+    weights: Float[np.ndarray, "n"],
+    turn: Matrix,
+    sign: float,
+) -> None:
+    """Adds the errors of `match`, whose directions `turn` brings into the target's frame."""
+    row = np.empty(7)
+    for i in range(len(errors)):
+        x, y, z = places[i, 0] - centre[0], places[i, 1] - centre[1], places[i, 2] - centre[2]
+        for part in range(2):
+            weight = weights[i] * errors[i, part, 4]
+            if weight == 0:
+                continue
+            u, v, w = errors[i, part, 0], errors[i, part, 1], errors[i, part, 2]
+            for a in range(3):
+                row[3 + a] = turn[a, 0] * u + turn[a, 1] * v + turn[a, 2] * w
+            row[0], row[1], row[2] = y * row[5] - z * row[4], z * row[3] - x * row[5], x * row[4] - y * row[3]
+            row[6] = sign * errors[i, part, 3]
+            for a in range(6):
+                for b in range(7):
+                    system[a, b] += weight * row[a] * row[b]
+
+
+@numba.njit(cache=True, nogil=True)
+def _solve(system: Float[np.ndarray, "6 7"]) -> Float[np.ndarray, "6"]:
+    """The Gauss-Newton step. The matrix is positive definite, so elimination needs no pivoting."""
+    for a in range(6):
+        for b in range(6):
+            factor = system[b, a] / system[a, a] * (a != b)
+            for c in range(7):
+                system[b, c] -= factor * system[a, c]
+    change = np.empty(6)
+    for a in range(6):
+        change[a] = -system[a, 6] / system[a, a]
+    return change
+
+
+@numba.njit(cache=True, nogil=True)
+def _invert(motion: Matrix) -> Matrix:
+    inverse = np.eye(4)
+    for a in range(3):
+        for b in range(3):
+            inverse[a, b] = motion[b, a]
+            inverse[a, 3] -= motion[b, a] * motion[b, 3]
+    return inverse
+
+
+@numba.njit(cache=True, nogil=True)
+def _advance(motion: Matrix, change: Float[np.ndarray, "6"], centre: Float[np.ndarray, "3"]) -> Matrix:
+    """The motion followed by a small turn about `centre` (by Cayley's formula) and a shift."""
+    squared = (change[0] ** 2 + change[1] ** 2 + change[2] ** 2) / 4
+    turn, result = np.empty((3, 3)), np.eye(4)
+    for a in range(3):
+        b, c = (a + 1) % 3, (a + 2) % 3
+        turn[a, a] = 1 - squared + change[a] ** 2 / 2
+        turn[a, b] = change[a] * change[b] / 2 - change[c]
+        turn[a, c] = change[a] * change[c] / 2 + change[b]
+    for a in range(3):
+        for b in range(4):
+            result[a, b] = centre[a] + change[3 + a] if b == 3 else 0.0
+            for k in range(3):
+                result[a, b] += turn[a, k] / (1 + squared) * (motion[k, b] - centre[k] * (b == 3))
+    return result
