@@ -32,3 +32,26 @@ def basis(axes: str) -> Float[np.ndarray, "3 3"]:
 def conversion(old: str, new: str) -> Float[np.ndarray, "3 3"]:
     """The matrix M for which `vectors @ M` turns row vectors in the `old` frame into the `new` one."""
     return basis(old) @ basis(new).T
+
+
+def guess_axes(points: Float[np.ndarray, "n 3"]) -> str:
+    """The frame that a scan's shape suggests: it is flat, heavy at the bottom, long, and widens ahead.
+
+    Left and right cannot be told apart.
+    """
+    sample = points[:: max(len(points) // 5000, 1)].astype(np.float64)
+    low, high = np.quantile(sample, (0.02, 0.98), axis=0)
+    sample = sample.clip(low, high)
+    sample -= sample.mean(axis=0)
+    up, *level = np.argsort(high - low, kind="stable")
+
+    def widening(axis: int, across: int) -> float:
+        return float(sample[:, axis] @ np.abs(sample[:, across]))
+
+    forward, left = max((level, level[::-1]), key=lambda pair: abs(widening(*pair)))
+    letters = {
+        forward: "fb"[widening(forward, left) < 0],
+        left: "l",
+        up: "ud"[int((sample[:, up] ** 3).sum() < 0)],
+    }
+    return "".join(letters[axis] for axis in range(3))

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from spflow_jax.axes import basis
 from spflow_jax.errors import SpflowError
-from spflow_jax.estimator.result import FlowEstimate, SceneMotion, describe, dominant_motion
+from spflow_jax.estimator.result import FlowEstimate, SceneMotion, describe
 from spflow_jax.estimator.rigid import fit_scene
 from spflow_jax.estimator.scans import ScanPair, prepare_pair
 from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.geometry.scenery import dominant_motion
 from spflow_jax.methods import load_method, method_name
 from spflow_jax.types import Cloud, FlowMethod
 
@@ -87,7 +88,7 @@ def _run(
     flow = np.asarray(found, np.float64) @ outward.T + (start - pair.source.points)
     if not np.isfinite(flow).all():
         raise SpflowError("The method gave flow that is not finite for these clouds. Try the method 'rigid'.")
-    return SceneMotion(flow, ego or dominant_motion(pair.source, flow))
+    return SceneMotion(flow, ego or dominant_motion(pair.source.points, flow))
 
 
 def _load(given: CloudLike, role: str) -> tuple[Cloud, Bool[np.ndarray, "n"]]:

@@ -7,26 +7,36 @@ from typing import cast
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from spflow_jax.axes import conversion
+from spflow_jax.axes import conversion, guess_axes
 from spflow_jax.checkpoints import load_checkpoint
 from spflow_jax.checkpoints.network import Network
-from spflow_jax.errors import SpflowError
+from spflow_jax.geometry.ground import find_ground
+from spflow_jax.geometry.scenery import dominant_motion
 from spflow_jax.models.config import ModelConfig
 from spflow_jax.models.flownet3d import FlowNet3D, Variables
 from spflow_jax.models.graph import Graph, Spread, build_graph, build_spread, stack
 from spflow_jax.types import Cloud, FlowMethod, Vectors
 
+SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "synthetic.npz"
+
+Mask = Bool[np.ndarray, "_"]
+
 _log = logging.getLogger(__name__)
 _DECODED_AT_ONCE = 2048  # One size serves every cloud, so nothing is compiled again.
+_LEAST_GROUND = 0.1  # Of the points, for a cloud to count as a whole sweep.
+_LEAST_REACH = 40.0  # Metres.
 
 
 def load_network(checkpoint: str | Path | None, axes: str | None = None) -> FlowMethod:
-    """`axes` is the frame of the clouds to come; by default, the frame that the network was trained in."""
-    if checkpoint is None:
-        raise SpflowError("The method 'network' needs a checkpoint: a run's folder, or a .npz or .pth file.")
-    network = load_checkpoint(checkpoint)
+    """Without a checkpoint, the shipped weights. `axes` is the frame of the clouds to come.
+
+    By default that is the frame a checkpoint was trained in; the shipped network guesses it from each source.
+    """
+    network = load_checkpoint(SHIPPED_WEIGHTS if checkpoint is None else checkpoint)
+    if axes is None and checkpoint is None:
+        return lambda source, target: network_method(network, guess_axes(source.points))(source, target)
     if axes is None and network.axes is not None:
         _log.info("Taking the clouds to have the axes '%s' that the network was trained in.", network.axes)
     return network_method(network, axes)
@@ -41,23 +51,45 @@ def network_method(network: Network, axes: str | None = None) -> FlowMethod:
         start, goal = (
             ((cloud.points - origin) @ to_trained).astype(np.float32) for cloud in (source, target)
         )
-        flow, rng = np.zeros_like(start), np.random.default_rng(0)
-        passes = network.config.passes
-        for done in range(passes):
-            warped = start + flow
-            # The network knows one density of points: it encodes such a sample and decodes every point.
-            sample, target_sample = (
-                points[rng.choice(len(points), network.points, replace=False)]
-                if len(points) > network.points
-                else points
-                for points in (warped, goal)
-            )
-            # The later passes take ever shorter steps, which averages out the chance of each sample.
-            share = 1 / max(1, 1 + (done - passes // 2) / 2)
-            flow += share * _one_pass(variables, network.config, sample, target_sample, warped)
+        shown = _standing_near(start, goal) if len(start) > network.points else None
+        if shown is None:
+            return _all_passes(variables, network, start, goal) @ to_trained.T
+        own = start[shown[0]]
+        found = _all_passes(variables, network, own, goal[shown[1]])
+        flow = dominant_motion(own, found).flow(start).astype(np.float32)
+        flow[shown[0]] = found
         return flow @ to_trained.T
 
     return predict
+
+
+def _standing_near(source: Vectors, target: Vectors) -> tuple[Mask, Mask] | None:
+    """For whole sweeps, the part that networks train on. The ground and the distance follow the scenery."""
+    ground = find_ground(source)
+    if ground.mean() < _LEAST_GROUND:
+        return None
+    middle = np.median(source, axis=0)
+    own, other = (np.linalg.norm(points - middle, axis=1) for points in (source, target))
+    reach = max(_LEAST_REACH, np.quantile(own, 0.9))
+    shown = ~ground & (own < reach), ~find_ground(target) & (other < reach)
+    return shown if shown[0].any() and shown[1].any() else None
+
+
+def _all_passes(variables: Variables, network: Network, source: Vectors, target: Vectors) -> Vectors:
+    flow, rng, passes = np.zeros_like(source), np.random.default_rng(0), network.config.passes
+    for done in range(passes):
+        warped = source + flow
+        # The network knows one density of points: it encodes such a sample and decodes every point.
+        sample, target_sample = (
+            points[rng.choice(len(points), network.points, replace=False)]
+            if len(points) > network.points
+            else points
+            for points in (warped, target)
+        )
+        # The later passes take ever shorter steps, which averages out the chance of each sample.
+        share = 1 / max(1, 1 + (done - passes // 2) / 2)
+        flow += share * _one_pass(variables, network.config, sample, target_sample, warped)
+    return flow
 
 
 def _one_pass(

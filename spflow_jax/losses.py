@@ -51,7 +51,7 @@ def cycle_loss(flow: Float[Array, "*rows 3"], backward: Float[Array, "*rows 3"])
 
 def chamfer_loss(source: Vectors, target: Vectors, flow: Vectors, config: ChamferConfig) -> Float[Array, "n"]:
     """ChamferSmoothCurvature (Wu et al., 2020) for clouds of equal size."""
-    warped = source + flow
+    warped, target = source + flow, jnp.asarray(target)
     ahead = _nearest(warped, target, config.interpolation_neighbours)
     squared_gaps = jnp.square(target[ahead] - warped[:, None]).sum(axis=-1)
     chamfer = squared_gaps[:, 0] + jnp.square(warped[_nearest(target, warped, 1)[:, 0]] - target).sum(axis=-1)

@@ -1,33 +1,38 @@
+# The recipe for your own LiDAR logs: the rigid estimator labels them once, and a small network learns to
+# refine its own flow over several passes. Set data.raw to a folder of sweeps.
 output: runs/improved
 data:
   name: folder
   teacher: rigid
 sampling:
-  points: 2048
+  points: 4096
 augmentation:
   mirror: 0.5
   turn: 20
   zoom: 0.15
-  shift: [0.7, 0.2, 0.05]
+  shift: [0.5, 0.1, 0.05]
   tilt: [0.2, 0.3, 1.0]
-  prewarp: 0.5
+  prewarp: 0.6
 model:
-  centres: [256, 256, 64, 16]
-  radii: [1, 2, 4, 12]
-  ball_sizes: [8, 4, 8, 16]
-  down_widths: [[16, 32], [32], [64, 96], [128, 128]]
-  embedding_neighbours: 12
+  centres: [384, 384, 96, 24]
+  radii: [0.8, 1.5, 3, 15]
+  ball_sizes: [8, 6, 8, 24]
+  nearest_offsets: true
+  down_widths: [[24, 32], [48], [96, 96], [128, 128]]
+  embedding_neighbours: 8
   embedding_widths: [48, 48]
   up_neighbours: 4
-  up_widths: [[], [64], []]
-  merge_widths: [[96], [96], [64]]
-  spread_widths: [32]
-  head_width: 32
+  up_widths: [[], [96], []]
+  merge_widths: [[128], [96], [64]]
+  spread_widths: [16]
+  head_width: 16
   passes: 8
+labels:
+  refiner: rigid # Used with loss.kind=pseudo, which makes labels in the step instead.
 loss:
   kind: teacher
 optimizer:
-  rate: 3e-3
+  rate: 5e-3
   schedule: cosine
   warmup_steps: 100
   weight_decay: 1e-5
@@ -37,4 +42,5 @@ train:
   log_every: 100
   checkpoint_every: 1000
 validation:
+  every: 2000
   pairs: 16

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from spflow_jax.estimator.scans import Scan, ScanPair
-from spflow_jax.geometry.rigid import Matrix, Points, RigidTransform, fit_rigid_robustly
+from spflow_jax.geometry.rigid import Matrix, Points, RigidTransform
 from spflow_jax.geometry.segments import components, diffuse
 from spflow_jax.geometry.surfaces import Discs, match
 from spflow_jax.geometry.voxels import cell_means, draw
@@ -50,13 +50,6 @@ class SceneMotion(NamedTuple):
     flow: Points
     ego: RigidTransform
     bodies: Int[np.ndarray, "cells"] | None = None
-
-
-def dominant_motion(scan: Scan, flow: Points) -> RigidTransform:
-    """The rigid motion that the flow shows over most of the scene's area."""
-    points = scan.surface.points
-    rows, counts = draw(scan.areas, 2000)
-    return fit_rigid_robustly(points[rows], (points + cell_means(flow, scan.cells))[rows], counts)
 
 
 def describe(pair: ScanPair, motion: SceneMotion, valid: Bool[np.ndarray, "rows"]) -> FlowEstimate:

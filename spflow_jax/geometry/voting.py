@@ -47,7 +47,7 @@ def vote_shifts(voters: Discs, targets: Discs, reach: float, count: int) -> Poin
                 sums[cell, 3] += 1
     shifts, found, first = np.empty((count, 3)), 0, 0.0
     while found < count:
-        peak = np.argmax(votes)
+        peak = int(np.argmax(votes))
         first = max(first, votes[peak])
         if votes[peak] <= 0.4 * first:
             break

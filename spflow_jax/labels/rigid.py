@@ -26,8 +26,8 @@ def refine_rigidly(
     def one_round(warped: Vectors, sliding: Float[Array, ""]) -> tuple[Vectors, tuple[GroupFit, Matches]]:
         matches = match(seeds._replace(points=warped), target, config)
         # The plane halfway between two normals cancels the curvature between their points.
-        theirs = normals[matches.partner]
-        between = (theirs + jnp.sign((theirs * seeds.normals).sum(axis=1, keepdims=True)) * seeds.normals) / 2
+        own, theirs = jnp.asarray(seeds.normals), normals[matches.partner]
+        between = (theirs + jnp.sign((theirs * own).sum(axis=1, keepdims=True)) * own) / 2
         trust = matches.confidence * matches.labelled
         evidence = Evidence(warped, partners[matches.partner], between, trust, sliding)
         fit = fit_groups(seeds.points, groups[first], evidence, config.rigid)

@@ -42,9 +42,6 @@ class TrainConfig:
     steps: Count | None = None  # Takes the place of `epochs`.
     batch_size: Count = 8  # Pairs in one update, over all devices.
     accumulate: Count = 1  # Each device works through its share in this many parts, to save memory.
-    # After this step, batch norm keeps its running statistics. A small batch's own take away part of the
-    # motion that its pairs share.
-    freeze_norm_after: Natural | None = None
     init_from: str | None = None  # A checkpoint to fine-tune.
     log_every: Count = 10
     checkpoint_every: Count = 500

@@ -25,7 +25,7 @@ from spflow_jax.training.pipeline import batches
 from spflow_jax.training.records import Recorder
 from spflow_jax.training.start import find_start
 from spflow_jax.training.state import learning_rate, make_optimizer
-from spflow_jax.training.step import Phase, Step, compile_step, parallel_step
+from spflow_jax.training.step import Step, compile_step, parallel_step
 from spflow_jax.training.validation import validate
 
 _log = logging.getLogger(__name__)
@@ -100,16 +100,18 @@ class _Run:
             tqdm(total=self.total, initial=self.step, unit="step", disable=None if self.recorder else True)
         )
         profiler, first_traced = enter(ExitStack()), self.step + _UNPROFILED_STEPS
-        compiled: dict[Phase, Step] = {}
+        compiled: dict[bool, Step] = {}
         logged, signal = (self.step, self.seconds()), 0
         while self.step < self.total and not signal:
-            batch, phase = next(stream), Phase.at(self.step, config, self.epoch_steps)
-            if phase not in compiled:
-                step = parallel_step(config, self.optimizer, phase)
-                compiled[phase] = compile_step(step, self.state, batch)
+            batch, after = next(stream), config.loss.cycle_after_epoch
+            cycle = after is not None and self.step >= after * self.epoch_steps
+            if cycle not in compiled:
+                compiled[cycle] = compile_step(
+                    parallel_step(config, self.optimizer, cycle), self.state, batch
+                )
             if config.train.profile_steps and self.step == first_traced:
                 profiler.enter_context(jax.profiler.trace(self.folder / "profile"))
-            self.state, on_device = compiled[phase](self.state, batch)
+            self.state, on_device = compiled[cycle](self.state, batch)
             metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
             self.step += 1
             if self.step == first_traced + config.train.profile_steps:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,24 +22,11 @@ Metrics = dict[str, Float[Array, ""]]
 Step = Callable[[TrainState, Batch], tuple[TrainState, Metrics]]
 
 
-class Phase(NamedTuple):
-    """What changes in the course of a run. Each phase is a program of its own."""
-
-    cycle: bool = False
-    frozen_norm: bool = False
-
-    @classmethod
-    def at(cls, step: int, config: RunConfig, epoch_steps: int) -> "Phase":
-        cycle, freeze = config.loss.cycle_after_epoch, config.train.freeze_norm_after
-        return cls(cycle is not None and step >= cycle * epoch_steps, freeze is not None and step >= freeze)
-
-
 def batch_loss(
-    variables: Variables, batch: Batch, config: RunConfig, phase: Phase
+    variables: Variables, batch: Batch, config: RunConfig, cycle: bool
 ) -> tuple[Float[Array, ""], tuple[Any, Metrics]]:
     """The loss on one device's pairs, with the new running statistics and figures for the log."""
-    model = FlowNet3D(config.model, training=not phase.frozen_norm, axis_name=AXIS)
-    stats = variables["batch_stats"]
+    model, stats = FlowNet3D(config.model, training=True, axis_name=AXIS), variables["batch_stats"]
 
     def predict(graph: Graph) -> Float[Array, "b n 3"]:
         nonlocal stats
@@ -63,7 +50,7 @@ def batch_loss(
         assert batch.labels is not None
         per_point = (1 if batch.weights is None else batch.weights) * losses.label_loss(flow, batch.labels)
     loss = reduce(per_point)
-    if phase.cycle:
+    if cycle:
         backward = predict(build_graphs_on_host(source + flow, source, config.model, like=batch.graph))
         metrics["cycle_loss"] = reduce(losses.cycle_loss(flow, backward))
         loss = (loss + metrics["cycle_loss"]) / 2
@@ -71,7 +58,7 @@ def batch_loss(
 
 
 def train_step(
-    state: TrainState, batch: Batch, config: RunConfig, optimizer: optax.GradientTransformation, phase: Phase
+    state: TrainState, batch: Batch, config: RunConfig, optimizer: optax.GradientTransformation, cycle: bool
 ) -> tuple[TrainState, Metrics]:
     """One device's side of an update. `batch` has a leading axis of parts, whose gradients are averaged."""
     params = state.variables["params"]
@@ -79,7 +66,7 @@ def train_step(
     def accumulate(carry: tuple[Any, Any], part: Batch) -> tuple[tuple[Any, Any], Metrics]:
         stats, total = carry
         gradients, (stats, metrics) = jax.grad(
-            lambda params: batch_loss({"params": params, "batch_stats": stats}, part, config, phase),
+            lambda params: batch_loss({"params": params, "batch_stats": stats}, part, config, cycle),
             has_aux=True,
         )(params)
         return (stats, optax.tree.add_scale(total, 1 / config.train.accumulate, gradients)), metrics
@@ -92,15 +79,16 @@ def train_step(
     return TrainState(variables, optimizer_state), {**metrics, "gradient_norm": optax.tree.norm(gradients)}
 
 
-def parallel_step(config: RunConfig, optimizer: optax.GradientTransformation, phase: Phase) -> Any:
+def parallel_step(config: RunConfig, optimizer: optax.GradientTransformation, cycle: bool = False) -> Any:
     """`train_step` under `jax.pmap`, for batches shaped (devices, parts, pairs, ...)."""
-    step = partial(train_step, config=config, optimizer=optimizer, phase=phase)
+    step = partial(train_step, config=config, optimizer=optimizer, cycle=cycle)
     return jax.pmap(step, AXIS, in_axes=(None, 0), out_axes=None, donate_argnums=0)
 
 
 def compile_step(step: Any, state: TrainState, batch: Batch) -> Step:
-    # The CPU's default schedule keeps more arrays alive, for a concurrency that these large operations
-    # do not need: it takes half as much memory again.
     if jax.default_backend() != "cpu" or jax.process_count() > 1:
         return step  # Compiled ahead of time, a pmap would want every host's share of the batch.
-    return step.lower(state, batch).compile({"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"})
+    # The CPU's default schedule keeps more arrays alive, for a concurrency that these large operations
+    # do not need: it takes half as much memory again.
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return step.lower(state, batch).compile(options)

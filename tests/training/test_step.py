@@ -46,7 +46,7 @@ def test_two_devices_give_the_update_of_one(cycle):
     two, metrics = update(config, batch, cycle)
     one, alone = update(config, jax.tree.map(lambda a: a.reshape(1, 1, 4, *a.shape[3:]), batch), cycle)
     assert np.linalg.norm(two - one) < 1e-4 * np.linalg.norm(one)
-    assert metrics["loss"] == pytest.approx(alone["loss"], rel=1e-5)
+    assert float(metrics["loss"]) == pytest.approx(float(alone["loss"]), rel=1e-5)
     assert ("cycle_loss" in metrics) == cycle
 
 
@@ -84,8 +84,9 @@ def test_centring_and_the_training_scale_apply_to_clouds_and_labels():
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_step_lowers_for_accelerators(platform):
-    config = tiny_config("labels.densify.seeds=48")
+@pytest.mark.parametrize("refiner", ["walk", "rigid"])
+def test_the_step_lowers_for_accelerators(platform, refiner):
+    config = tiny_config("labels.densify.seeds=48", f"labels.refiner={refiner}")
     (batch,) = first_batches(config)
     traced = jax.jit(parallel_step(config, SGD)).trace(fresh(config), batch)
     products = [
@@ -115,5 +116,8 @@ def test_augmentation_keeps_flow_and_normals_right(axes, up, seed):
     np.testing.assert_allclose(source.points + moved, target.points, atol=1e-5)
     cosines = cdist(source.points, source.normals, "cosine")
     np.testing.assert_allclose(cosines, cdist(points, flow, "cosine"), atol=1e-5)
+    near, _, left = augment(pair, axes, AugmentationConfig(prewarp=1), rng)
+    np.testing.assert_allclose(near.points + left, pair.target.points, atol=1e-5)
+    assert np.linalg.norm(left) < np.linalg.norm(flow)
     level = augment(pair, axes, AugmentationConfig(mirror=1, turn=90), rng)
     np.testing.assert_allclose(level.source.points[:, up], points[:, up], atol=1e-6)
