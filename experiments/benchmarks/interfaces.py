@@ -1,6 +1,6 @@
 """Time and peak memory of what users call: start-up, reading, each method, writing and pictures.
 
-    python experiments/benchmarks/interfaces.py [start read estimate write show] [--sizes small sweep huge]
+    python -m experiments.benchmarks.interfaces [start read estimate write show] [--sizes small sweep huge]
 
 The inputs are synthetic streets: a front view, a whole 64-beam sweep, and 15 such sweeps side by side.
 Each row is a fresh process. "Warm" is its best call after a first one; "Command" is the best whole
@@ -9,15 +9,14 @@ Each row is a fresh process. "Warm" is its best call after a first one; "Command
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
 
+from experiments.benchmarks.processes import best_seconds, call, launch, print_table
 from spflow_jax.methods import METHODS
 
 SECTIONS = ("start", "read", "estimate", "write", "show")
@@ -25,9 +24,7 @@ SIZES = ("small", "sweep", "huge")
 FORMATS = "bin npy npz feather las laz pcd compressed.pcd ascii.pcd ply ascii.ply csv semicolon.csv".split()  # noqa: SIM905
 _HEADER = ("What", "Points", "Warm (s)", "Command (s)", "Peak (MB)")
 _SPFLOW = (sys.executable, "-c", "import sys; from spflow_jax.cli import main; sys.exit(main())")
-_THIS = Path(__file__).resolve()
 _SEED = 1_000_003
-_ENOUGH_SECONDS = 2.0
 
 
 def write_inputs(size: str, formats: str) -> int:
@@ -71,53 +68,28 @@ def warm_seconds(section: str, variant: str, checkpoint: str = "") -> float:
 
     if section == "read":
         read_cloud(f"a.{variant}")
-        return _best(lambda: read_cloud(f"a.{variant}"))
+        return best_seconds(lambda: read_cloud(f"a.{variant}"))
 
     source, target = read_cloud("a.bin"), read_cloud("b.bin")
     if section == "estimate":
         from spflow_jax import estimate
 
         estimate(source, target, variant, checkpoint or None)
-        return _best(lambda: estimate(source, target, variant, checkpoint or None))
+        return best_seconds(lambda: estimate(source, target, variant, checkpoint or None))
 
     from spflow_jax.io.flows import read_flow, write_flow
     from spflow_jax.pictures import save_flow_picture
 
     result = SimpleNamespace(**read_flow("flow.npz"))
     if section == "write":
-        return _best(lambda: write_flow(f"out.{variant}", source, result))
-    return _best(lambda: save_flow_picture(f"out.{variant}", source.points, target.points, result.flow))
-
-
-def _best(call: Callable[[], object]) -> float:
-    times: list[float] = []
-    while len(times) < 3 and sum(times) < _ENOUGH_SECONDS:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def _launch(*command: str) -> tuple[str, float]:
-    """A process's output and its peak memory in MB."""
-    with tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
-        output = process.stdout.read() if process.stdout else ""
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        if process.returncode:
-            errors.seek(0)
-            sys.exit(errors.read())
-    return output, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-
-
-def _call(function: Callable[..., object], *words: str) -> tuple[str, float]:
-    """Runs a function of this file elsewhere: a child's peak memory starts from its parent's."""
-    code = f"import runpy; print(runpy.run_path({str(_THIS)!r})[{function.__name__!r}](*{words!r}))"
-    return _launch(sys.executable, "-c", code)
+        return best_seconds(lambda: write_flow(f"out.{variant}", source, result))
+    return best_seconds(
+        lambda: save_flow_picture(f"out.{variant}", source.points, target.points, result.flow)
+    )
 
 
 def _command_seconds(*command: str) -> str:
-    return f"{_best(lambda: _launch(*command)):.2f}"
+    return f"{best_seconds(lambda: launch(*command)):.2f}"
 
 
 def _start_rows() -> Iterator[list[str]]:
@@ -126,37 +98,30 @@ def _start_rows() -> Iterator[list[str]]:
         "spflow --help": (*_SPFLOW, "--help"),
         "spflow estimate --help": (*_SPFLOW, "estimate", "--help"),
     }.items():
-        peak = _launch(*command)[1]
+        peak = launch(*command)[1]
         yield [title, "", "", _command_seconds(*command), f"{peak:.0f}"]
 
 
 def _sized_rows(size: str, sections: list[str], methods: list[str], checkpoint: str) -> Iterator[list[str]]:
-    count = int(_call(write_inputs, size, "all" if "read" in sections else "bin")[0])
+    count = call(write_inputs, size, "all" if "read" in sections else "bin")[0]
     if {"write", "show"} & set(sections):
-        _launch(*_SPFLOW, "estimate", "a.bin", "b.bin", "-o", "flow.npz")
+        launch(*_SPFLOW, "estimate", "a.bin", "b.bin", "-o", "flow.npz")
     variants = {"read": FORMATS, "estimate": methods, "write": ["npz", "ply", "csv"], "show": ["png", "html"]}
     for section in sections:
         for variant in variants[section]:
             weights = checkpoint if variant == "network" else ""
-            warm, peak = _call(warm_seconds, section, variant, weights)
+            warm, peak = call(warm_seconds, section, variant, weights)
+            method = ["--checkpoint", weights] if weights else ["--method", variant]
             options = {
-                "estimate": [
-                    "-o",
-                    "out.npz",
-                    "--method",
-                    variant,
-                    *["--checkpoint", weights] * bool(weights),
-                ],
+                "estimate": ["-o", "out.npz", *method],
                 "show": ["-o", f"out.{variant}", "--flow", "flow.npz"],
             }.get(section)
             command = _command_seconds(*_SPFLOW, section, "a.bin", "b.bin", *options) if options else ""
-            yield [f"{section} {variant}", f"{count:,}", f"{float(warm):.3f}", command, f"{peak:.0f}"]
+            yield [f"{section} {variant}", f"{count:,}", f"{warm:.3f}", command, f"{peak:.0f}"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="*", default=SECTIONS, help="default: all")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
@@ -171,10 +136,7 @@ def main() -> None:
         rows = list(_start_rows()) if "start" in arguments.sections else []
         for size in arguments.sizes if sized else ():
             rows += _sized_rows(size, sized, arguments.methods, arguments.checkpoint or "")
-
-    from spflow_jax.evaluation import markdown_table  # Late, so that no child inherits its memory.
-
-    print(markdown_table(_HEADER, rows))
+    print_table(_HEADER, rows)
 
 
 if __name__ == "__main__":

@@ -104,8 +104,8 @@ def read_pcd(path: Path) -> Cloud:
 
 def read_ply(path: Path) -> Cloud:
     with path.open("rb") as file:
-        lines = iter(file.readline, b"")
-        header = b"".join(takewhile(lambda line: line.strip() != b"end_header", lines)).decode("latin-1")
+        head = takewhile(lambda line: line.strip() != b"end_header", file)
+        header = b"".join(head).decode("latin-1")
         vertex = re.search(r"^element +vertex +(\d+)(.*?)(?=^element|\Z)", header, re.MULTILINE | re.DOTALL)
         if vertex is None:
             raise SpflowError("it has no PLY header with a vertex element. Is it cut short?")
@@ -119,7 +119,7 @@ def read_ply(path: Path) -> Cloud:
         ):
             # trimesh parses text a line at a time, several times slower.
             record = [(name, "f4" if kind in ("float", "float32") else "f8") for kind, name in properties]
-            rows = np.loadtxt((line for line in lines if line.strip()), record, ndmin=1, max_rows=count)
+            rows = np.loadtxt((line for line in file if line.strip()), record, ndmin=1, max_rows=count)
         else:
             from trimesh.exchange.ply import load_ply
 

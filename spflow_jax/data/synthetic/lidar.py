@@ -42,14 +42,18 @@ class Lidar:
 
 
 def random_lidar(rng: np.random.Generator, whole: bool, beams: int | None) -> Lidar:
-    """Mostly a 64-beam sensor whose upper beams are denser, cut to a camera's front view."""
-    beams = beams or int(rng.choice([16, 32, 64, 128], p=(0.04, 0.08, 0.82, 0.06)))
+    """Mostly a 64-beam sensor whose upper beams are denser, cut to a camera's front view.
+
+    The other sensors look further up, and mostly all around.
+    """
+    beams = beams or int(rng.choice([16, 32, 64, 128], p=(0.06, 0.16, 0.66, 0.12)))
     if beams == 64:
         degrees = np.interp(np.arange(64), (0, 31, 63), (2.4, -8.3, -24.3)) + rng.normal(0, 0.03, 64)
     else:
-        degrees = np.linspace(rng.uniform(3, 15), -rng.uniform(15, 25), beams)
+        degrees = np.linspace(rng.uniform(3, 25), -rng.uniform(15, 25), beams)
     elevations = np.radians(degrees)
-    half_view = np.pi if whole else rng.choice([0.71, 1.2, np.pi], p=(0.72, 0.08, 0.2))
+    views = (0.8, 0.06, 0.14) if beams == 64 else (0.15, 0.15, 0.7)
+    half_view = np.pi if whole else rng.choice([0.71, 1.2, np.pi], p=views)
     return Lidar(
         elevations=elevations if whole else elevations[elevations > _CAMERA_BOTTOM],
         azimuth_step=np.radians(rng.uniform(0.16, 0.22) * (1 if whole else max(half_view, 1))),

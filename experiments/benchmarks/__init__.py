@@ -1,0 +1,1 @@
+"""Time and memory, measured side by side. Run each as `python -m experiments.benchmarks.NAME`."""

@@ -1,0 +1,93 @@
+"""The published recipes on generated scenes, timed whole through run.py and in parts."""
+
+import json
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from experiments.benchmarks.processes import ROOT, launch, seconds
+
+if TYPE_CHECKING:
+    from spflow_jax.training.config import RunConfig
+    from spflow_jax.training.pipeline import Batch
+
+# Clouds are stored larger than they are sampled, as the real ones are.
+RECIPES = {
+    "ft3d_s": ("data.kind=shapes", "data.scene_points=32768"),
+    "kitti_r": ("data.kind=street", "data.scene_points=16384"),
+}
+_SCENES = ("data.name=synthetic", "data.scenes=32", "validation.every=0")
+_WARM_UP = 2
+
+
+def whole_step(recipe: str, steps: int, *overrides: str) -> dict[str, float]:
+    """The median time between logged steps, input pipeline included, and the run's peak memory."""
+    settings = [
+        *_SCENES,
+        *RECIPES[recipe],
+        f"train.steps={_WARM_UP + steps}",
+        "train.log_every=1",
+        *overrides,
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        config = ROOT / "experiments" / "configs" / f"{recipe}.yaml"
+        _, peak = launch(
+            sys.executable, ROOT / "experiments/run.py", "--config", config, *settings, f"output={folder}"
+        )
+        clock = [json.loads(row)["seconds"] for row in Path(folder, "metrics.jsonl").read_text().splitlines()]
+    step = statistics.median(later - earlier for earlier, later in pairwise(clock[_WARM_UP - 1 :]))
+    return {"step": step, "peak_host_gb": peak / 1000, "first_step": clock[0]}
+
+
+def first_batch(recipe: str, *overrides: str) -> tuple["RunConfig", "Batch", float]:
+    """A recipe, one flat batch of it, and the seconds that the input pipeline takes for a batch."""
+    import jax
+
+    from spflow_jax.config import load_config
+    from spflow_jax.teaching import load_dataset
+    from spflow_jax.training.pipeline import batches
+
+    config = load_config(recipe, [*_SCENES, *RECIPES[recipe], *overrides])
+    dataset = load_dataset(config.data, "train")
+    stream = batches(dataset, config, dataset.axes, 0)
+    batch = jax.tree.map(lambda array: array.reshape(-1, *array.shape[3:]), next(stream))
+    count = 10 if jax.default_backend() == "cpu" else 200  # Many more than are prefetched.
+    pipeline = seconds(lambda: sum(1 for _ in islice(stream, count))) / count
+    stream.close()
+    return config, batch, pipeline
+
+
+def parts(recipe: str) -> dict[str, float]:
+    """Median seconds for a batch. Prediction goes pair by pair, from bare points, as users call it."""
+    from spflow_jax.runtime import keep_freed_memory
+
+    keep_freed_memory()
+
+    import jax
+
+    from spflow_jax.checkpoints.network import Network
+    from spflow_jax.inference import network_method
+    from spflow_jax.labels.generator import label_batch
+    from spflow_jax.models.flownet3d import initial_variables
+    from spflow_jax.types import Cloud
+
+    def median(work: Callable[[], object]) -> float:
+        return statistics.median([seconds(lambda: jax.block_until_ready(work())) for _ in range(6)][1:])
+
+    config, batch, pipeline = first_batch(recipe)
+    label = jax.jit(label_batch, static_argnames="config")
+    clouds = jax.device_put((batch.source, batch.target, 0 * batch.source.points))
+    method = network_method(
+        Network(initial_variables(config.model, 0), config.model, None, config.sampling.points)
+    )
+    pairs = [(Cloud(a), Cloud(b)) for a, b in zip(batch.source.points, batch.target.points, strict=True)]
+    return {
+        "labels": median(lambda: label(*clouds, config.labels)),
+        "predict": median(lambda: [method(*pair) for pair in pairs]),
+        "pipeline": pipeline,
+        "pairs": len(pairs),
+    }

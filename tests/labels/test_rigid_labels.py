@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from spflow_jax import pseudo_labels
+from spflow_jax.data.synthetic import render_scene
+from spflow_jax.evaluation import protocol_samples
+from spflow_jax.geometry.normals import estimate_normals
+from spflow_jax.labels.config import RECIPES
+from spflow_jax.labels.pairs import _label_pair, label_clouds
+from spflow_jax.labels.segments import find_groups
+from spflow_jax.types import Cloud
+from tfds_builders import DatasetConfig, load
+
+CONFIG = RECIPES["improved"]
+
+
+def error(flow, truth):
+    return np.linalg.norm(flow - truth, axis=1).mean()
+
+
+def label(source, target, flow):
+    clouds = (Cloud(points, estimate_normals(points)) for points in (source, target))
+    return _label_pair(*clouds, np.float32(flow), CONFIG, find_groups(source, CONFIG))
+
+
+@pytest.mark.parametrize("share", [0.7, 1.0])
+def test_rigid_labels_are_nearer_the_truth_than_the_walks(share):
+    errors = []
+    for seed in range(4):
+        source, target, truth = render_scene(seed, "shapes").pair
+        labels = (
+            pseudo_labels(source.points, target.points, share * truth, r) for r in ("improved", "ft3d_s")
+        )
+        errors.append([error(each, truth) for each in labels])
+    rigid, walk = np.mean(errors, axis=0)
+    assert rigid < 0.7 * walk
+
+
+def test_static_scenery_gets_one_motion():
+    source, target, truth = render_scene(2, "street", still=True).pair
+    noisy = truth + np.random.default_rng(0).normal(0, 0.05, truth.shape)
+    moved = source.points + pseudo_labels(source.points, target.points, noisy, "improved")
+    start, end = source.points - source.points.mean(axis=0), moved - moved.mean(axis=0)
+    misfit = np.linalg.norm(Rotation.align_vectors(end, start)[0].apply(start) - end, axis=1)
+    assert np.median(misfit) < 0.01 and error(moved - source.points, truth) < 0.05
+
+
+def test_points_whose_partner_left_the_view_get_no_loss():
+    source, target, truth = render_scene(0, "shapes", 4096).pair
+    edge = np.median(target.points[:, 1])
+    seen = np.resize(target.points[target.points[:, 1] < edge], target.points.shape)
+    weight, side = np.asarray(label(source.points, seen, truth).weight), (source.points + truth)[:, 1] - edge
+    assert weight[side > 1.5].mean() < 0.02 and weight[side < -0.5].mean() > 0.8
+
+
+def test_repeated_points_give_finite_labels():
+    points = np.ones((4096, 3), np.float32)
+    np.testing.assert_allclose(label(points, points, 0 * points).flow, 0, atol=1e-3)
+
+
+@pytest.mark.parametrize(("share", "most"), [(1, 0.04), (0, 0.30)])
+def test_label_error_on_flying_things(real_data, share, most):
+    dataset = load(DatasetConfig("ft3d_s", str(real_data / "ft3d_s")))
+    pairs = [next(protocol_samples(pair, dataset.protocol, index)) for index, pair in enumerate(dataset)]
+    assert (
+        np.mean([error(label_clouds(*pair[:2], share * pair.flow, CONFIG), pair.flow) for pair in pairs])
+        <= most
+    )
