@@ -24,6 +24,7 @@ _STATIC_BONUS = 0.01
 # What a new body must gain in each scan: in all, for each metre of travel, and for each of its cells.
 _BODY_PRICE, _TRAVEL_PRICE = 3.0, 2.0
 _CELL_PRICE, _CELL_TRAVEL_PRICE = 0.05, 0.03
+_END_PRICE, _CLEAR_TRAVEL = 0.35, 0.3
 _VAGUE_PRICE, _UNSEEN_PRICE, _BORDER_PRICE = 0.3, 0.15, 0.5
 
 
@@ -68,7 +69,7 @@ class BodyFinder:
 
     def _propose(self, rows: Rows) -> None:
         scene, costs, key = self.scene, self.scene.costs[rows], rows.tobytes()
-        if key in self._tried or costs.mean() < 0.15 or np.maximum(costs - 0.2, 0).sum() < _BODY_PRICE:
+        if key in self._tried or costs.mean() < 0.1 or np.maximum(costs - 0.2, 0).sum() < _BODY_PRICE:
             return
         self._tried.add(key)
         label, motion = len(scene.motions), search_motion(scene, rows)
@@ -126,12 +127,17 @@ class BodyFinder:
         # A wall that slides along itself is more likely a shadow on that wall.
         facing = scene.source.facing(rows, moved - still)
         sliding = 1 + 2 * max(0, 1 - facing / 0.15) * (scene.pair.source.up is not None)
+        cell_price = _CELL_PRICE + sliding * _CELL_TRAVEL_PRICE * travel
+        if sliding > 1 and travel > _CLEAR_TRAVEL and not scene.may_be_shadow(rows, moved - still):
+            # The flank of a bus shows its motion at its two ends alone, however long it is.
+            length = np.ptp(points @ (moved - still).mean(axis=0)) / travel
+            cell_price = min(cell_price, _END_PRICE * travel / max(length, travel))
         links = links_of(self.graph, rows)
         border = self.ties[links][~scene.among(rows, self.graph.ends[links])].sum()
         return float(
             _BODY_PRICE
             + _TRAVEL_PRICE * travel
-            + len(rows) * (_CELL_PRICE + sliding * _CELL_TRAVEL_PRICE * travel)
+            + len(rows) * cell_price
             + _VAGUE_PRICE * scene.source.vague[rows].sum()
             + _UNSEEN_PRICE * sliding * unseen
             + _BORDER_PRICE * border

@@ -10,12 +10,13 @@ from jaxtyping import Bool, Float
 
 from spflow_jax.estimator.scans import ScanPair
 from spflow_jax.geometry.kdtree import build_tree, rows_around
-from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Rows, members
 from spflow_jax.geometry.surfaces import MATCH_RADIUS, centres, match, move_discs
 
 STATIC = 0  # The label of the background.
 _BALANCE = 0.3  # Of the larger of the two scans' gains, which the smaller must reach.
+_CAR_LENGTH = 3.0  # Metres.
 
 
 class Explanation:
@@ -58,6 +59,16 @@ class Explanation:
     def rivals(self, rows: Rows, target_rows: Rows) -> Float[np.ndarray, "target_rows"]:
         """What target cells would cost if the source `rows` were gone."""
         return np.where(self.among(rows, self.claims[target_rows]), 1.0, self.target_costs[target_rows])
+
+    def may_be_shadow(self, rows: Rows, travel: Points) -> bool:
+        """Whether the sensor's own motion could make a lit patch of wall seem to slide by `travel`.
+
+        It cannot if the sensor stands, nor if something as long as a car crosses its course.
+        """
+        points, mean = self.source.points[rows], travel.mean(axis=0)
+        shift, distance = self.background.flow(points).mean(axis=0), np.linalg.norm(mean) + 1e-9
+        is_long = np.ptp(points @ mean) > _CAR_LENGTH * distance
+        return bool((abs(shift @ mean) / distance if is_long else np.linalg.norm(shift)) > distance / 10)
 
     def offer(self, rows: Rows, motion: RigidTransform, label: int, price: float) -> None:
         """Gives the rows this label and motion if each scan gains about `price` by it.

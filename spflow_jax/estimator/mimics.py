@@ -37,5 +37,6 @@ def _is_mimic(scene: Explanation, rows: Rows, attached: bool) -> bool:
     if len(rows) >= 30 and sharp and facing > 0.25 and cost < 0.15 and height > 0.8:
         return False  # Clear enough to be believed even if it flies or brushes a hedge.
     climbs = abs((travel @ up).mean()) > max(0.1, 0.3 * np.linalg.norm(travel, axis=1).mean())
-    slides = facing < 0.1 and len(rows) < 400  # A bus alongside shows little but its flank.
+    # A bus alongside shows little but its flank.
+    slides = facing < 0.1 and len(rows) < 400 and scene.may_be_shadow(rows, travel)
     return bool(attached or climbs or slides or (cost > 0.2 and len(rows) < 400 and facing < 0.75))
