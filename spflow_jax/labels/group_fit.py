@@ -120,7 +120,8 @@ def _step(
 ) -> Motions:
     prior = jnp.diag(jnp.repeat(jnp.array([stiffness, _DAMPING]), 3))
     change = jnp.linalg.solve(system[:, :6] + prior, system[:, 6, :, None])[..., 0]
-    turn = Rotation.from_rotvec(change[:, :3]).as_matrix()
+    with jax.default_matmul_precision("highest"):
+        turn = Rotation.from_rotvec(change[:, :3]).as_matrix()
     return product(turn, motions.at[..., 3].add(-centres)).at[..., 3].add(centres + change[:, 3:])
 
 
