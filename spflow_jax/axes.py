@@ -35,23 +35,10 @@ def conversion(old: str, new: str) -> Float[np.ndarray, "3 3"]:
 
 
 def guess_axes(points: Float[np.ndarray, "n 3"]) -> str:
-    """The frame that a scan's shape suggests: it is flat, heavy at the bottom, long, and widens ahead.
-
-    Left and right cannot be told apart.
-    """
+    """The usual frame for the vertical that a scan's shape suggests: it is flat, and heavy at the bottom."""
     sample = points[:: max(len(points) // 5000, 1)].astype(np.float64)
     low, high = np.quantile(sample, (0.02, 0.98), axis=0)
-    sample = sample.clip(low, high)
-    sample -= sample.mean(axis=0)
-    up, *level = np.argsort(high - low, kind="stable")
-
-    def widening(axis: int, across: int) -> float:
-        return float(sample[:, axis] @ np.abs(sample[:, across]))
-
-    forward, left = max((level, level[::-1]), key=lambda pair: abs(widening(*pair)))
-    letters = {
-        forward: "fb"[widening(forward, left) < 0],
-        left: "l",
-        up: "ud"[int((sample[:, up] ** 3).sum() < 0)],
-    }
-    return "".join(letters[axis] for axis in range(3))
+    vertical = int(np.argmin(high - low))
+    heights = sample.clip(low, high)[:, vertical]
+    frame = ("ulf", CAMERA, VELODYNE)[vertical]
+    return frame.replace("u", "d") if ((heights - heights.mean()) ** 3).sum() < 0 else frame

@@ -7,10 +7,11 @@ import pytest
 from tiny import tiny_config
 
 from spflow_jax import SpflowError
-from spflow_jax.axes import conversion
+from spflow_jax.axes import conversion, guess_axes
 from spflow_jax.checkpoints import load_checkpoint
 from spflow_jax.checkpoints.network import Network, write_weights
 from spflow_jax.cli import main
+from spflow_jax.data.synthetic import make_scene
 from spflow_jax.inference import load_network, network_method
 from spflow_jax.models.flownet3d import initial_variables
 from spflow_jax.types import Cloud
@@ -33,6 +34,12 @@ def test_a_network_trained_z_up_gives_the_same_flow_y_up(network, tmp_path):
     turned = (Cloud(cloud.points @ turn + 5e6) for cloud in clouds())
     expected = network_method(network, "flu")(*clouds()) @ turn
     np.testing.assert_allclose(load_network(tmp_path / "weights.npz", "luf")(*turned), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("axes", ["flu", "frd", "rfu", "luf", "rdf", "ufl", "dbr"])
+def test_the_vertical_of_a_sweep_is_recognised(axes):
+    points = make_scene(0, "street", whole=True).source.points @ conversion("flu", axes)
+    np.testing.assert_array_equal(conversion(axes, "flu")[:, 2], conversion(guess_axes(points), "flu")[:, 2])
 
 
 @pytest.mark.parametrize(("n", "m"), [(1, 1), (5, 3000), (5000, 40)])
