@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spflow_jax.errors import SpflowError as SpflowError
+    from spflow_jax.estimation import estimate as estimate
+    from spflow_jax.io.clouds import read_cloud as read_cloud
+    from spflow_jax.labels.pairs import pseudo_labels as pseudo_labels
     from spflow_jax.types import Cloud as Cloud
 
 # Names resolve on first use, so that `spflow --help` and reading a file do not wait for JAX.

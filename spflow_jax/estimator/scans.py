@@ -66,9 +66,6 @@ class ScanPair(NamedTuple):
         shrunk = RigidTransform.of(motion.rotation, motion.translation / self.zoom)
         return self.frame.inverse() @ shrunk @ self.frame
 
-    def flow_inward(self, flow: Points) -> Points:
-        return flow @ (self.frame.rotation.T * self.zoom)
-
     def flow_outward(self, flow: Points) -> Points:
         return flow @ (self.frame.rotation / self.zoom)
 
