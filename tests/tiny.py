@@ -3,6 +3,7 @@
 from spflow_jax.config import load_config
 
 SETTINGS = (
+    "data.name=synthetic",
     "data.scenes=6",
     "data.scene_points=160",
     "sampling.points=96",
@@ -30,4 +31,4 @@ SETTINGS = (
 
 
 def tiny_config(*overrides):
-    return load_config("quickstart", [*SETTINGS, *overrides])
+    return load_config("kitti_small", [*SETTINGS, *overrides])

@@ -1,33 +1,32 @@
-# Learn flow without labels on generated scenes, in a few minutes and with no download.
+# The paper's labels on generated scenes, in a few minutes and with no download.
 output: runs/quickstart
 data:
   name: synthetic
 sampling:
   points: 1024
 augmentation:
-  reverse: 0.5
   mirror: 0.5
   turn: 10
-  shift: [1.0, 0.2, 0.05]
-  tilt: [0, 0.3, 1.5]
+  zoom: 0.15
+  shift: [0.5, 0.1, 0.05]
 model:
-  centres: [256, 128, 32, 8]
-  radii: [1, 2, 4, 8]
-  ball_sizes: [8, 8, 8, 8]
-  down_widths: [[16, 32], [32, 64], [64, 128], [128, 256]]
-  embedding_neighbours: 16
-  embedding_widths: [64, 64, 64]
+  centres: [192, 192, 48, 16]
+  radii: [1, 2, 4, 15]
+  ball_sizes: [6, 6, 8, 16]
+  nearest_offsets: true
+  down_widths: [[24, 32], [48], [96, 96], [128, 128]]
+  embedding_neighbours: 8
+  embedding_widths: [48, 48]
   up_neighbours: 4
-  up_widths: [[], [64, 128], [64, 128]]
-  merge_widths: [[128], [128], [128]]
-  spread_widths: [64]
-  head_width: 64
-labels:
-  walk: {steps: infinite}
+  up_widths: [[], [96], []]
+  merge_widths: [[128], [96], [64]]
+  spread_widths: [16]
+  head_width: 16
+  passes: 4
 optimizer:
-  rate: 2e-3
+  rate: 5e-3
   schedule: cosine
-  warmup_steps: 100
+  warmup_steps: 50
   weight_decay: 1e-5
 train:
   steps: 1000

@@ -39,7 +39,7 @@ def contents(folder):
 
 
 def launch(output, *overrides, devices=2):
-    command = [sys.executable, "-m", "spflow_jax", "train", "--config", "quickstart", *SETTINGS]
+    command = [sys.executable, "-m", "spflow_jax", "train", "--config", "kitti_small", *SETTINGS]
     environment = {**os.environ, "JAX_NUM_CPU_DEVICES": str(devices)}
     return subprocess.Popen(
         [*command, f"output={output}", *overrides], env=environment, stderr=subprocess.PIPE, text=True
