@@ -7,12 +7,14 @@ from typing import cast
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from spflow_jax.axes import conversion, guess_axes
 from spflow_jax.checkpoints import load_checkpoint
 from spflow_jax.checkpoints.network import Network
 from spflow_jax.geometry.ground import find_ground
+from spflow_jax.geometry.neighbours import mismatch_to
+from spflow_jax.geometry.sampling import random_rows
 from spflow_jax.geometry.scenery import dominant_motion
 from spflow_jax.models.config import ModelConfig
 from spflow_jax.models.flownet3d import FlowNet3D, Variables
@@ -25,6 +27,7 @@ Mask = Bool[np.ndarray, "_"]
 
 _log = logging.getLogger(__name__)
 _DECODED_AT_ONCE = 2048  # One size serves every cloud, so nothing is compiled again.
+_ONE_WAY_PASSES = 2
 _LEAST_GROUND = 0.1  # Of the points, for a cloud to count as a whole sweep.
 _LEAST_REACH = 40.0  # Metres.
 
@@ -76,19 +79,32 @@ def _standing_near(source: Vectors, target: Vectors) -> tuple[Mask, Mask] | None
 
 
 def _all_passes(variables: Variables, network: Network, source: Vectors, target: Vectors) -> Vectors:
-    flow, rng, passes = np.zeros_like(source), np.random.default_rng(0), network.config.passes
-    for done in range(passes):
-        warped = source + flow
+    rng, passes = np.random.default_rng(0), network.config.passes
+
+    def rows(points: Vectors) -> Int[np.ndarray, "_"] | slice:
         # The network knows one density of points: it encodes such a sample and decodes every point.
-        sample, target_sample = (
-            points[rng.choice(len(points), network.points, replace=False)]
-            if len(points) > network.points
-            else points
-            for points in (warped, target)
-        )
+        return random_rows(len(points), network.points, rng) if len(points) > network.points else slice(None)
+
+    def step_from(warped: Vectors, both_ways: bool) -> Vectors:
+        own, other = warped[rows(warped)], target[rows(target)]
+        ahead = _one_pass(variables, network.config, own, other, warped)
+        if not both_ways:
+            return ahead
+        # Once the clouds nearly agree, the flow back is the opposite but the network's bias is the same.
+        return (ahead - _one_pass(variables, network.config, other, own, warped)) / 2
+
+    flow = step_from(source, both_ways=False)
+    if passes == 1 or not np.isfinite(flow).all():
+        return flow
+    watched, mismatch = rows(source), mismatch_to(target)
+    least = mismatch(source[watched] + flow[watched])
+    for done in range(1, passes):
         # The later passes take ever shorter steps, which averages out the chance of each sample.
         share = 1 / max(1, 1 + (done - passes // 2) / 2)
-        flow += share * _one_pass(variables, network.config, sample, target_sample, warped)
+        tried = flow + share * step_from(source + flow, both_ways=done >= _ONE_WAY_PASSES)
+        # On unfamiliar scenes the passes could drift away, so one that fits worse does not count.
+        if (found := mismatch(source[watched] + tried[watched])) < least:
+            flow, least = tried, found
     return flow
 
 

@@ -1,10 +1,14 @@
 """Neighbour search. Distances come from coordinate differences, which stay exact far from the origin."""
 
+from collections.abc import Callable
+
 import numba
 import numpy as np
 from jaxtyping import Float, Int
 
 from spflow_jax.geometry.kdtree import build_tree, query_tree
+
+_LARGEST_MISMATCH = 1.0  # Metres. Points that leave the view have no partner at any distance.
 
 
 def nearest(
@@ -14,6 +18,19 @@ def nearest(
     queries, points = (np.array(cloud, np.float64, order="C") for cloud in (queries, points))
     rows = query_tree(build_tree(points), queries, k, np.inf)
     return np.where(rows < len(points), rows, rows[:, :1] % len(points)).astype(np.int32)
+
+
+def mismatch_to(target: Float[np.ndarray, "m 3"]) -> Callable[[Float[np.ndarray, "n 3"]], float]:
+    """A label-free error of warped points: their mean distance to the target, each at most a metre."""
+    target = np.array(target, np.float64, order="C")
+    tree = build_tree(target)
+
+    def mismatch(warped: Float[np.ndarray, "n 3"]) -> float:
+        rows = query_tree(tree, np.array(warped, np.float64, order="C"), 1, _LARGEST_MISMATCH)[:, 0]
+        gaps = np.linalg.norm(target.take(rows, axis=0, mode="clip") - warped, axis=1)
+        return float(np.fmin(gaps, _LARGEST_MISMATCH).mean())
+
+    return mismatch
 
 
 def ball_query(

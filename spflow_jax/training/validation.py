@@ -7,7 +7,7 @@ import numpy as np
 
 from spflow_jax.checkpoints.network import Network
 from spflow_jax.evaluation import chosen_pairs, protocol_samples
-from spflow_jax.geometry.neighbours import nearest
+from spflow_jax.geometry.neighbours import mismatch_to
 from spflow_jax.inference import network_method
 from spflow_jax.labels.pairs import label_clouds
 from spflow_jax.metrics import flow_metrics
@@ -15,8 +15,6 @@ from spflow_jax.pictures import save_flow_picture
 from spflow_jax.training.config import RunConfig
 from spflow_jax.types import Pair, Vectors
 from tfds_builders import Dataset
-
-_LARGEST_MISMATCH = 1.0  # Metres. Points that leave the view have no partner at any distance.
 
 
 def validate(network: Network, dataset: Dataset, config: RunConfig, picture: Path) -> dict[str, float]:
@@ -36,9 +34,7 @@ def validate(network: Network, dataset: Dataset, config: RunConfig, picture: Pat
 
 
 def _score(pair: Pair, flow: Vectors, config: RunConfig) -> dict[str, float]:
-    warped, target = pair.source.points + flow, pair.target.points
-    gaps = np.linalg.norm(target[nearest(warped, target, 1)[:, 0]] - warped, axis=1)
-    scores = {"mismatch": np.minimum(gaps, _LARGEST_MISMATCH).mean()}
+    scores = {"mismatch": mismatch_to(pair.target.points)(pair.source.points + flow)}
     if pair.flow is not None:
         scores |= flow_metrics(flow, pair.flow)._asdict()
         if config.loss.kind == "pseudo":

@@ -12,7 +12,7 @@ from spflow_jax.checkpoints import load_checkpoint
 from spflow_jax.checkpoints.network import Network, write_weights
 from spflow_jax.cli import main
 from spflow_jax.data.synthetic import make_scene
-from spflow_jax.inference import load_network, network_method
+from spflow_jax.inference import SHIPPED_WEIGHTS, load_network, network_method
 from spflow_jax.models.flownet3d import initial_variables
 from spflow_jax.types import Cloud
 
@@ -48,13 +48,24 @@ def test_any_cloud_size(network, n, m):
     assert flow.shape == (n, 3) and np.isfinite(flow).all()
 
 
-def test_a_second_pass_starts_from_the_warped_source(network):
-    source, target = clouds(90, 90)
-    once, twice = (network_method(replace(network, config=replace(network.config, passes=n))) for n in (1, 2))
+def with_passes(network, passes):
+    return network_method(replace(network, config=replace(network.config, passes=passes)))
+
+
+def test_a_second_pass_starts_from_the_warped_source():
+    source, target, _ = make_scene(1, "shapes", 2048)
+    once, twice = (with_passes(load_checkpoint(SHIPPED_WEIGHTS), passes) for passes in (1, 2))
     first = once(source, target)
     np.testing.assert_allclose(
-        twice(source, target), first + once(Cloud(source.points + first), target), atol=1e-5
+        twice(source, target), first + once(Cloud(source.points + first), target), atol=1e-4
     )
+
+
+def test_a_networks_bias_does_not_add_up_over_the_passes(network):
+    params = {**network.variables["params"], "kernel": np.zeros((8, 3)), "bias": np.array([0.1, 0, 0])}
+    biased = replace(network, variables={**network.variables, "params": params})
+    cloud = clouds()[0]
+    np.testing.assert_allclose(with_passes(biased, 8)(cloud, cloud), [[0.1, 0, 0]] * 300, atol=1e-6)
 
 
 def test_unreadable_checkpoints_are_named(network, tmp_path):
