@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from spflow_jax.axes import conversion, guess_axes
 from spflow_jax.checkpoints import load_checkpoint
-from spflow_jax.checkpoints.network import Network
+from spflow_jax.checkpoints.network import SHIPPED_WEIGHTS, Network
 from spflow_jax.geometry.ground import find_ground
 from spflow_jax.geometry.neighbours import mismatch_to
 from spflow_jax.geometry.sampling import random_rows
@@ -21,12 +21,9 @@ from spflow_jax.models.flownet3d import FlowNet3D, Variables
 from spflow_jax.models.graph import Graph, Spread, build_graph, build_spread, stack
 from spflow_jax.types import Cloud, FlowMethod, Vectors
 
-SHIPPED_WEIGHTS = Path(__file__).parent / "weights" / "synthetic.npz"
-
 Mask = Bool[np.ndarray, "_"]
 
 _log = logging.getLogger(__name__)
-_DECODED_AT_ONCE = 2048  # One size serves every cloud, so nothing is compiled again.
 _ONE_WAY_PASSES = 2
 _LEAST_GROUND = 0.1  # Of the points, for a cloud to count as a whole sweep.
 _LEAST_REACH = 40.0  # Metres.
@@ -35,13 +32,14 @@ _LEAST_REACH = 40.0  # Metres.
 def load_network(checkpoint: str | Path | None, axes: str | None = None) -> FlowMethod:
     """Without a checkpoint, the shipped weights. `axes` is the frame of the clouds to come.
 
-    By default that is the frame a checkpoint was trained in; the shipped network guesses it from each source.
+    By default that is the frame of a checkpoint's data; the shipped network guesses it from each source.
     """
     network = load_checkpoint(SHIPPED_WEIGHTS if checkpoint is None else checkpoint)
     if axes is None and checkpoint is None:
         return lambda source, target: network_method(network, guess_axes(source.points))(source, target)
     if axes is None and network.axes is not None:
-        _log.info("Taking the clouds to have the axes '%s' that the network was trained in.", network.axes)
+        axes = network.data_axes or network.axes
+        _log.info("Taking the clouds to have the axes '%s' of the network's training data.", axes)
     return network_method(network, axes)
 
 
@@ -87,11 +85,11 @@ def _all_passes(variables: Variables, network: Network, source: Vectors, target:
 
     def step_from(warped: Vectors, both_ways: bool) -> Vectors:
         own, other = warped[rows(warped)], target[rows(target)]
-        ahead = _one_pass(variables, network.config, own, other, warped)
+        ahead = _one_pass(variables, network, own, other, warped)
         if not both_ways:
             return ahead
         # Once the clouds nearly agree, the flow back is the opposite but the network's bias is the same.
-        return (ahead - _one_pass(variables, network.config, other, own, warped)) / 2
+        return (ahead - _one_pass(variables, network, other, own, warped)) / 2
 
     flow = step_from(source, both_ways=False)
     if passes == 1 or not np.isfinite(flow).all():
@@ -109,14 +107,18 @@ def _all_passes(variables: Variables, network: Network, source: Vectors, target:
 
 
 def _one_pass(
-    variables: Variables, config: ModelConfig, source: Vectors, target: Vectors, queries: Vectors
+    variables: Variables, network: Network, source: Vectors, target: Vectors, queries: Vectors
 ) -> Vectors:
+    config, size = (
+        network.config,
+        network.points,
+    )  # One block size serves every cloud: nothing compiles again.
     graph = build_graph(source, target, config, spread=False)
     features = _encode(variables, stack([graph]), config)
-    padded = np.pad(queries, ((0, -len(queries) % _DECODED_AT_ONCE), (0, 0)), mode="edge")
+    padded = np.pad(queries, ((0, -len(queries) % size), (0, 0)), mode="edge")
     flows = [
         _decode(variables, features, stack([build_spread(block, graph.source.centres, config)]), config)
-        for block in padded.reshape(-1, _DECODED_AT_ONCE, 3)
+        for block in padded.reshape(-1, size, 3)
     ]
     return np.concatenate(jax.device_get(flows), axis=1)[0, : len(queries)]
 

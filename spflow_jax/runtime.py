@@ -24,3 +24,9 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def release_freed_memory() -> None:
+    """Hand back, once, what will not be used again, such as the compiler's half a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

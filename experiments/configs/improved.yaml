@@ -1,5 +1,5 @@
-# The recipe for your own LiDAR logs: the rigid estimator labels them once, and a small network learns to
-# refine its own flow over several passes. Set data.raw to a folder of sweeps.
+# The recipe for your own LiDAR logs: the rigid estimator labels them once, and the shipped network is
+# fine-tuned on those labels. Set data.raw to a folder of sweeps.
 output: runs/improved
 data:
   name: folder
@@ -32,15 +32,16 @@ labels:
 loss:
   kind: teacher
 optimizer:
-  rate: 5e-3
+  rate: 1e-3 # From scratch, with train.init_from=null, use 5e-3.
   schedule: cosine
   warmup_steps: 100
   weight_decay: 1e-5
 train:
-  steps: 8000
+  init_from: shipped
+  steps: 3000
   batch_size: 8
   log_every: 100
   checkpoint_every: 1000
 validation:
-  every: 2000
+  every: 1000
   pairs: 16

@@ -17,6 +17,7 @@ from spflow_jax.models.config import ModelConfig
 from spflow_jax.models.flownet3d import Variables
 
 FORMAT_VERSION = 1
+SHIPPED_WEIGHTS = Path(__file__).parents[1] / "weights" / "synthetic.npz"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Network:
     config: ModelConfig
     axes: str | None  # The frame it was trained in. Without one, clouds are taken as they come.
     points: int  # The cloud size it was trained on.
+    data_axes: str | None = None  # Its training data's own frame, which fine-tuning turns into `axes`.
 
     def description(self) -> dict[str, Any]:
         return {
@@ -32,12 +34,13 @@ class Network:
             "model": asdict(self.config),
             "axes": self.axes,
             "points": self.points,
+            "data_axes": self.data_axes,
         }
 
     @classmethod
     def described(cls, description: dict[str, Any], variables: Variables) -> "Network":
         config = TypeAdapter(ModelConfig).validate_python(description["model"])
-        return cls(variables, config, description["axes"], description["points"])
+        return cls(variables, config, description["axes"], description["points"], description["data_axes"])
 
 
 def parse_description(text: str, path: Path) -> dict[str, Any]:

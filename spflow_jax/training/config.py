@@ -42,7 +42,7 @@ class TrainConfig:
     steps: Count | None = None  # Takes the place of `epochs`.
     batch_size: Count = 8  # Pairs in one update, over all devices.
     accumulate: Count = 1  # Each device works through its share in this many parts, to save memory.
-    init_from: str | None = None  # A checkpoint to fine-tune.
+    init_from: str | None = None  # A checkpoint to fine-tune, or `shipped`.
     log_every: Count = 10
     checkpoint_every: Count = 500
     profile_steps: Natural = 0  # Trace this many steps into `profile/`, after the first two.

@@ -145,9 +145,8 @@ class _Run:
         return time.perf_counter() - self.began
 
     def network(self) -> Network:
-        return Network(
-            jax.device_get(self.state.variables), self.config.model, self.axes, self.config.sampling.points
-        )
+        variables, config = jax.device_get(self.state.variables), self.config
+        return Network(variables, config.model, self.axes, config.sampling.points, self.dataset.axes)
 
     def validate(self, recorder: Recorder) -> None:
         network, picture = self.network(), self.folder / "picture.png"

@@ -6,11 +6,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.summary import image, scalar
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from spflow_jax.io.atomic import replacing
 
@@ -27,25 +26,29 @@ class Recorder:
             draft.write_text("".join(json.dumps(row) + "\n" for row in self.rows))
         (folder / "tensorboard").mkdir(exist_ok=True)
         # The plain writer has no background thread, so a full disk is raised here, where it can be reported.
-        self._events = EventsWriter(str(folder.resolve() / "tensorboard" / "events"), f".{os.getpid()}")
+        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        self._events = RecordWriter((folder / "tensorboard" / name).open("wb"))
+        self._event(0, file_version="brain.Event:2")
         self._event(step + 1, session_log=SessionLog(status=SessionLog.START))  # Hides later events likewise.
 
     def write(self, step: int, values: Row) -> None:
         self.rows.append({"step": step, **values})
         with self._path.open("a") as file:
             file.write(json.dumps(self.rows[-1]) + "\n")
-        for name, value in values.items():
-            self._event(step, summary=scalar(name, value))
+        scalars = [Summary.Value(tag=name, simple_value=value) for name, value in values.items()]
+        self._event(step, summary=Summary(value=scalars))
 
     def show(self, step: int, picture: Path) -> None:
         with Image.open(picture) as opened:
-            self._event(step, summary=image("flow", np.asarray(opened.convert("RGB")), dataformats="HWC"))
+            width, height = opened.size
+        image = Summary.Image(width=width, height=height, encoded_image_string=picture.read_bytes())
+        self._event(step, summary=Summary(value=[Summary.Value(tag="flow", image=image)]))
 
     def close(self) -> None:
         self._events.close()
 
     def _event(self, step: int, **content: object) -> None:
-        self._events.write_event(Event(step=step, wall_time=time.time(), **content))
+        self._events.write(Event(step=step, wall_time=time.time(), **content).SerializeToString())
         self._events.flush()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import optax
 
 from spflow_jax.checkpoints import load_checkpoint, store
+from spflow_jax.checkpoints.network import SHIPPED_WEIGHTS
 from spflow_jax.errors import SpflowError
 from spflow_jax.models.flownet3d import initial_variables
 from spflow_jax.training.config import RunConfig
@@ -34,12 +35,12 @@ def find_start(config: RunConfig, dataset: Dataset, optimizer: optax.GradientTra
         return Start(state, int(steps[-1].name), description["run"]["seconds"], description["axes"])
 
     variables, axes = initial_variables(config.model, config.seed), dataset.axes
-    if config.train.init_from is not None:
-        network = load_checkpoint(config.train.init_from)
+    if (origin := config.train.init_from) is not None:
+        network = load_checkpoint(SHIPPED_WEIGHTS if origin == "shipped" else origin)
         if jax.tree.map(np.shape, network.variables) != jax.tree.map(np.shape, variables):
             raise SpflowError(
-                f"The network in {config.train.init_from} has other layer widths than this config's `model`. "
-                "Use the config that it was trained with."
+                f"The network '{origin}' has other layer widths than this config's `model`. "
+                "Use the config that it was trained with, or start afresh with train.init_from=null."
             )
         variables, axes = network.variables, network.axes or axes
     # Adam starts from zeros. Making them on the host spares compiling a program for each shape.

@@ -13,6 +13,7 @@ from spflow_jax import losses
 from spflow_jax.labels.generator import label_batch
 from spflow_jax.models.flownet3d import FlowNet3D, Variables
 from spflow_jax.models.graph import Graph, build_graphs_on_host
+from spflow_jax.runtime import release_freed_memory
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.pipeline import Batch
 from spflow_jax.training.state import TrainState
@@ -91,4 +92,6 @@ def compile_step(step: Any, state: TrainState, batch: Batch) -> Step:
     # The CPU's default schedule keeps more arrays alive, for a concurrency that these large operations
     # do not need: it takes half as much memory again.
     options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    return step.lower(state, batch).compile(options)
+    compiled = step.lower(state, batch).compile(options)
+    release_freed_memory()
+    return compiled

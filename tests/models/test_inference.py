@@ -9,10 +9,10 @@ from tiny import tiny_config
 from spflow_jax import SpflowError
 from spflow_jax.axes import conversion, guess_axes
 from spflow_jax.checkpoints import load_checkpoint
-from spflow_jax.checkpoints.network import Network, write_weights
+from spflow_jax.checkpoints.network import SHIPPED_WEIGHTS, Network, write_weights
 from spflow_jax.cli import main
 from spflow_jax.data.synthetic import make_scene
-from spflow_jax.inference import SHIPPED_WEIGHTS, load_network, network_method
+from spflow_jax.inference import load_network, network_method
 from spflow_jax.models.flownet3d import initial_variables
 from spflow_jax.types import Cloud
 

@@ -14,11 +14,16 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 from jax.flatten_util import ravel_pytree
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny import SETTINGS, tiny_config
 
-from spflow_jax import SpflowError
+from spflow_jax import SpflowError, estimate
+from spflow_jax.axes import conversion
 from spflow_jax.checkpoints import load_checkpoint
+from spflow_jax.checkpoints.network import SHIPPED_WEIGHTS
 from spflow_jax.checkpoints.store import saved_steps
+from spflow_jax.config import load_config
+from spflow_jax.data.synthetic import make_scene
 from spflow_jax.training import loop
 from spflow_jax.training.folder import claim
 from spflow_jax.training.loop import train
@@ -75,7 +80,10 @@ def test_what_a_run_leaves(finished):
         weights(finished / "best.npz"), weights(finished / f"checkpoints/{best['step']}")
     )
     assert (finished / "picture.png").read_bytes().startswith(b"\x89PNG")
-    assert b"validation/label_epe" in next((finished / "tensorboard").iterdir()).read_bytes()
+    board = EventAccumulator(str(finished / "tensorboard")).Reload()
+    assert [event.value for event in board.Scalars("loss")] == [row["loss"] for row in rows if "loss" in row]
+    assert board.Scalars("validation/label_epe")
+    assert board.Images("flow")[-1].encoded_image_string == (finished / "picture.png").read_bytes()
     assert list((finished / "profile").rglob("*.xplane.pb"))
 
 
@@ -196,3 +204,18 @@ def test_fine_tuning_starts_from_the_weights_and_the_cycle_starts_on_time(finish
     start = load_checkpoint(finished).variables["params"]
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), tuned.variables["params"], start)
     assert ["cycle_loss" in row for row in untimed_rows(tmp_path)] == [False, False, True, True]
+
+
+def test_the_improved_recipe_tunes_the_shipped_network_on_logs_in_their_own_axes(tmp_path):
+    source, target, truth = make_scene(1, "shapes", 2048)
+    turn = conversion("flu", "rdf")
+    for name, cloud in (("0.npy", source), ("1.npy", target)):
+        np.save(tmp_path / name, cloud.points @ turn)
+    settings = ["data.axes=rdf", "data.remove_ground=false", "train.steps=1", "train.batch_size=2"]
+    run = tmp_path / ".run"
+    train(load_config("improved", [f"data.raw={tmp_path}", f"output={run}", "validation.every=0", *settings]))
+    assert np.abs(weights(run) - weights(SHIPPED_WEIGHTS)).max() > 0
+    scans = tmp_path / "0.npy", tmp_path / "1.npy"
+    flow = estimate(*scans, checkpoint=run).flow
+    np.testing.assert_array_equal(flow, estimate(*scans, checkpoint=run, axes="rdf").flow)
+    assert np.linalg.norm(flow - truth @ turn, axis=1).mean() < 0.6 * np.linalg.norm(truth, axis=1).mean()
