@@ -7,6 +7,7 @@ import platform
 from spflow_jax.io.cache import cache_folder
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_HOLE_BYTES = 2**28
 
 
 def cache_compilations() -> None:
@@ -26,7 +27,15 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def release_freed_memory() -> None:
-    """Hand back, once, what will not be used again, such as the compiler's half a gigabyte."""
+def tidy_heap() -> None:
+    """After compiling a step: hand back the compiler's memory, and leave a hole for small blocks.
+
+    Without the hole they split the step's freed block, and the next step takes a second one. Neither the hole
+    nor the block that fences it is touched, so they cost only addresses.
+    """
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        hole, _fence = libc.malloc(_HOLE_BYTES), libc.malloc(_HOLE_BYTES)
+        libc.free(ctypes.c_void_p(hole))
+        libc.malloc_trim(0)
