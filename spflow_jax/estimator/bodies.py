@@ -12,10 +12,12 @@ from spflow_jax.geometry.kdtree import rows_around
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Rows, diffuse, links_of, members
 from spflow_jax.geometry.surfaces import match, move_discs
+from spflow_jax.geometry.voxels import spread
 
 # Each round's widest gap within a segment, in metres, and how many links a misfit spreads along.
 _ROUNDS = ((0.5, 3), (0.3, 0))
 _FEWEST_CELLS = 5
+_LARGE_SEGMENT = 6000  # Cells: more than the flank of a bus, which shows its motion only at its ends.
 _MARGIN = 1.5  # Metres around a body in which other cells may join it.
 _TIE = 0.3  # What it costs to part two touching cells.
 _UNSEEN_COST = 0.3  # A cell that leaves the view is neither explained nor refuted.
@@ -73,10 +75,24 @@ class BodyFinder:
             return
         self._tried.add(key)
         label, motion = len(scene.motions), search_motion(scene, rows)
+        if self._is_idle(rows, motion):
+            return
         rows = self._followers(rows, motion, label)
         if len(rows) >= _FEWEST_CELLS:
             motion = polish_motion(scene, rows, motion, 256)
             scene.offer(rows, motion, label, self._price(rows, motion))
+
+    def _is_idle(self, rows: Rows, motion: RigidTransform) -> bool:
+        """Whether a large segment fits about as well either way, as a wall does that slides along itself.
+
+        Its cut would be the dearest of all, and the result could not pay for its cells.
+        """
+        if len(rows) < _LARGE_SEGMENT:
+            return False
+        scene, sample = self.scene, spread(rows, 2000)
+        moved = move_discs(scene.source.discs[sample], motion.matrix)
+        savings = scene.costs[sample] - match(moved, scene.target.discs, scene.target.tree, 0.0)[0]
+        return bool(abs(savings.mean()) < _CELL_PRICE / 2)
 
     def _regroup(self) -> None:
         """Each body fits its motion again and takes the cells around it that it explains better."""
