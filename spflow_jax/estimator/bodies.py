@@ -92,7 +92,7 @@ class BodyFinder:
         scene, sample = self.scene, spread(rows, 2000)
         moved = move_discs(scene.source.discs[sample], motion.matrix)
         savings = scene.costs[sample] - match(moved, scene.target.discs, scene.target.tree, 0.0)[0]
-        return bool(abs(savings.mean()) < _CELL_PRICE / 2)
+        return bool(abs(savings.mean()) < _CELL_PRICE)
 
     def _regroup(self) -> None:
         """Each body fits its motion again and takes the cells around it that it explains better."""
