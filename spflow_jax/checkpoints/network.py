@@ -40,7 +40,9 @@ class Network:
     @classmethod
     def described(cls, description: dict[str, Any], variables: Variables) -> "Network":
         config = TypeAdapter(ModelConfig).validate_python(description["model"])
-        return cls(variables, config, description["axes"], description["points"], description["data_axes"])
+        return cls(
+            variables, config, description["axes"], description["points"], description.get("data_axes")
+        )
 
 
 def parse_description(text: str, path: Path) -> dict[str, Any]:
