@@ -109,10 +109,8 @@ def _all_passes(variables: Variables, network: Network, source: Vectors, target:
 def _one_pass(
     variables: Variables, network: Network, source: Vectors, target: Vectors, queries: Vectors
 ) -> Vectors:
-    config, size = (
-        network.config,
-        network.points,
-    )  # One block size serves every cloud: nothing compiles again.
+    config = network.config
+    size = network.points  # One block size serves every cloud: nothing compiles again.
     graph = build_graph(source, target, config, spread=False)
     features = _encode(variables, stack([graph]), config)
     padded = np.pad(queries, ((0, -len(queries) % size), (0, 0)), mode="edge")

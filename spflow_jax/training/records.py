@@ -25,8 +25,8 @@ class Recorder:
         with replacing(self._path) as draft:
             draft.write_text("".join(json.dumps(row) + "\n" for row in self.rows))
         (folder / "tensorboard").mkdir(exist_ok=True)
-        # The plain writer has no background thread, so a full disk is raised here, where it can be reported.
         name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        # The plain writer has no background thread, so a full disk is raised here, where it can be reported.
         self._events = RecordWriter((folder / "tensorboard" / name).open("wb"))
         self._event(0, file_version="brain.Event:2")
         self._event(step + 1, session_log=SessionLog(status=SessionLog.START))  # Hides later events likewise.
