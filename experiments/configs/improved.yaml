@@ -27,6 +27,7 @@ model:
   spread_widths: [16]
   head_width: 16
   passes: 8
+  scenery_tolerance: 0.1
 labels:
   refiner: rigid # Used with loss.kind=pseudo, which makes labels in the step instead.
 loss:

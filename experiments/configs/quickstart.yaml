@@ -23,6 +23,7 @@ model:
   spread_widths: [16]
   head_width: 16
   passes: 4
+  scenery_tolerance: 0.1
 optimizer:
   rate: 5e-3
   schedule: cosine

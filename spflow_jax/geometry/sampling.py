@@ -12,6 +12,11 @@ def random_rows(size: int, count: int, rng: np.random.Generator) -> Int[np.ndarr
     return np.concatenate([rng.permutation(size), rng.integers(size, size=count - size)])
 
 
+def is_shuffled(points: Float[np.ndarray, "n 3"]) -> bool:
+    """Whether each row lies no nearer to the next than to any other, along every axis."""
+    return len(points) < 2 or bool((np.diff(points, axis=0).var(axis=0) >= 1.6 * points.var(axis=0)).all())
+
+
 def farthest_points(points: Float[np.ndarray, "n 3"], count: int) -> Int[np.ndarray, "count"]:
     """Farthest point sampling from row 0. A shorter sample is a prefix of a longer one."""
     x, y, z = np.ascontiguousarray(points.T, np.float32)

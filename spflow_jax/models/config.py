@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from annotated_types import MinLen
 
-from spflow_jax.constraints import Count, Positive
+from spflow_jax.constraints import Count, NonNegative, Positive
 from spflow_jax.errors import SpflowError
 
 Widths = Annotated[tuple[Count, ...], MinLen(1)]
@@ -43,6 +43,8 @@ class ModelConfig:
     head_width: Count = 128
     # Prediction applies the network this many times, each time to the source warped by the flow so far.
     passes: Count = 1
+    # Between passes, flow within about this many metres of the scenery's rigid motion becomes that motion.
+    scenery_tolerance: NonNegative = 0.0
     # Of the layers only: coordinates, statistics and weights stay in float32.
     precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
 

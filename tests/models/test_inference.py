@@ -48,17 +48,31 @@ def test_any_cloud_size(network, n, m):
     assert flow.shape == (n, 3) and np.isfinite(flow).all()
 
 
-def with_passes(network, passes):
-    return network_method(replace(network, config=replace(network.config, passes=passes)))
+def with_passes(network, passes, **changes):
+    return network_method(replace(network, config=replace(network.config, passes=passes, **changes)))
 
 
-def test_a_second_pass_starts_from_the_warped_source():
-    source, target, _ = make_scene(1, "shapes", 2048)
-    once, twice = (with_passes(load_checkpoint(SHIPPED_WEIGHTS), passes) for passes in (1, 2))
-    first = once(source, target)
-    np.testing.assert_allclose(
-        twice(source, target), first + once(Cloud(source.points + first), target), atol=1e-4
-    )
+def street_error(method, arrange=lambda points: slice(None)):
+    errors = []
+    for seed in range(10_000, 10_004):
+        source, target, truth = make_scene(seed, "street", 4096)
+        rows = arrange(source.points)
+        flow = method(source.take(rows), target.take(arrange(target.points)))
+        errors.append(np.linalg.norm(flow - truth[rows], axis=1).mean())
+    return np.mean(errors)
+
+
+def test_passes_and_the_scenerys_motion_each_lower_the_error():
+    shipped = load_checkpoint(SHIPPED_WEIGHTS)
+    once, repeated = (street_error(with_passes(shipped, passes, scenery_tolerance=0)) for passes in (1, 8))
+    assert repeated < 0.8 * once and street_error(network_method(shipped)) < 0.9 * repeated
+
+
+@pytest.mark.parametrize("passes", [1, 8])
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_cloud_in_scan_order_gets_as_good_a_flow_as_a_shuffled_one(passes, axis):
+    method = with_passes(load_checkpoint(SHIPPED_WEIGHTS), passes)
+    assert street_error(method, lambda points: np.argsort(points[:, axis])) < 1.15 * street_error(method)
 
 
 def test_a_networks_bias_does_not_add_up_over_the_passes(network):
