@@ -1,6 +1,7 @@
 """Scoring any method on any data set that has true flow, by that data set's protocol."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,10 +11,12 @@ from tqdm import tqdm
 from spflow_jax.class_metrics import ClassScores, ClassTally
 from spflow_jax.errors import SpflowError
 from spflow_jax.geometry.sampling import random_rows
+from spflow_jax.io.parallel import map_in_order
 from spflow_jax.metrics import Metrics, flow_metrics
 from spflow_jax.types import FlowMethod, Pair, Vectors
 from tfds_builders import Dataset
 from tfds_builders.protocol import Protocol
+from tfds_builders.records import Annotation
 
 
 @dataclass(frozen=True)
@@ -59,21 +62,21 @@ def chosen_pairs(dataset: Dataset, limit: int | None) -> list[int]:
 
 
 def evaluate(method: FlowMethod, dataset: Dataset, limit: int | None = None) -> Scores:
-    """The method sees the two clouds and nothing else."""
+    """The method sees the two clouds and nothing else. It is called from several threads at once."""
     if not dataset.has_flow:
         raise SpflowError(f"The data set '{dataset.name}' has no true flow to score against.")
     indices = chosen_pairs(dataset, limit)
     rows, tally = [], ClassTally()
-    for index in tqdm(indices, "Scoring", unit="pair", leave=False, disable=None, delay=1):
-        pair, annotation = dataset.annotated(index)
-        for sample in protocol_samples(pair, dataset.protocol, index):
-            assert sample.flow is not None
-            flow = _predict(method, sample, dataset.names[index])
+    with closing(_predictions(method, dataset, indices)) as predictions:
+        count = len(indices) * dataset.protocol.samplings
+        for flow, truth, annotation in tqdm(
+            predictions, "Scoring", count, leave=False, disable=None, delay=1
+        ):
             if annotation is None:
-                rows.append(flow_metrics(flow, sample.flow))
+                rows.append(flow_metrics(flow, truth))
             elif annotation.scored.any():  # Protocols with annotations sample nothing, so the rows agree.
-                rows.append(flow_metrics(flow[annotation.scored], sample.flow[annotation.scored]))
-                tally.add(flow, sample.flow, annotation)
+                rows.append(flow_metrics(flow[annotation.scored], truth[annotation.scored]))
+                tally.add(flow, truth, annotation)
     if not rows:
         raise SpflowError(f"No point of '{dataset.name}' is left to score ({dataset.protocol}).")
     pairs = len(rows) // dataset.protocol.samplings
@@ -88,6 +91,25 @@ def evaluate(method: FlowMethod, dataset: Dataset, limit: int | None = None) -> 
         protocol=f"{dataset.describe()}{chosen}: {dataset.protocol}",
         classes=tally.scores() if dataset.has_annotation else None,
     )
+
+
+def _predictions(
+    method: FlowMethod, dataset: Dataset, indices: list[int]
+) -> Generator[tuple[Vectors, Vectors, Annotation | None], None, None]:
+    """Each sample's flow, true flow and annotation."""
+
+    def samples() -> Iterator[tuple[str, Pair, Annotation | None]]:
+        for index in indices:
+            pair, annotation = dataset.annotated(index)
+            for sample in protocol_samples(pair, dataset.protocol, index):
+                yield dataset.names[index], sample, annotation
+
+    def predict(job: tuple[str, Pair, Annotation | None]) -> tuple[Vectors, Vectors, Annotation | None]:
+        name, sample, annotation = job
+        assert sample.flow is not None
+        return _predict(method, sample, name), sample.flow, annotation
+
+    return map_in_order(predict, samples())
 
 
 def _predict(method: FlowMethod, pair: Pair, name: str) -> Vectors:

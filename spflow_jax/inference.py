@@ -1,6 +1,8 @@
 """A trained network as a flow method, for clouds of any size in any frame."""
 
 import logging
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import jax
@@ -12,6 +14,7 @@ from spflow_jax.checkpoints import load_checkpoint
 from spflow_jax.checkpoints.network import SHIPPED_WEIGHTS, Network
 from spflow_jax.geometry.ground import find_ground
 from spflow_jax.geometry.scenery import dominant_motion
+from spflow_jax.io.stamps import stamps
 from spflow_jax.models.passes import Predictor
 from spflow_jax.types import Cloud, FlowMethod, Vectors
 
@@ -27,13 +30,21 @@ def load_network(checkpoint: str | Path | None, axes: str | None = None) -> Flow
 
     By default that is the frame of a checkpoint's data; the shipped network guesses it from each source.
     """
-    network = load_checkpoint(SHIPPED_WEIGHTS if checkpoint is None else checkpoint)
+    path = SHIPPED_WEIGHTS if checkpoint is None else Path(checkpoint).expanduser().absolute()
+    network = _load_once(path, *stamps(path))
     if axes is None and checkpoint is None:
         return lambda source, target: network_method(network, guess_axes(source.points))(source, target)
     if axes is None and network.axes is not None:
         axes = network.data_axes or network.axes
         _log.info("Taking the clouds to have the axes '%s' of the network's training data.", axes)
     return network_method(network, axes)
+
+
+@lru_cache(maxsize=4)
+def _load_once(path: Path, *_stamps: str) -> Network:
+    """A loop over pairs names the same checkpoint each time, which is read again only if its files change."""
+    network = load_checkpoint(path)
+    return replace(network, variables=jax.device_put(network.variables))
 
 
 def network_method(network: Network, axes: str | None = None) -> FlowMethod:

@@ -20,6 +20,7 @@ from spflow_jax.io.atomic import replacing
 from spflow_jax.io.clouds import READERS, list_clouds, read_cloud, scan_name
 from spflow_jax.io.flows import FLOW_FORMATS, FORMAT_VERSION, write_flow
 from spflow_jax.io.poses import read_motions
+from spflow_jax.io.stamps import stamps
 from spflow_jax.methods import load_method, method_name
 from spflow_jax.types import Cloud
 
@@ -66,7 +67,7 @@ def estimate_sequence(
     _check_options(method, checkpoint, axes, scale)
     motions = [None] * (len(scans) - 1) if poses is None else read_motions(Path(poses), len(scans)).tolist()
     options: dict[str, Any] = {"method": method_name(method, checkpoint), "axes": axes, "scale": scale}
-    settings = {"format_version": FORMAT_VERSION, "checkpoint": _stamps(checkpoint), **options}
+    settings = {"format_version": FORMAT_VERSION, "checkpoint": stamps(checkpoint), **options}
     report, guess = SequenceReport(), None
 
     @lru_cache(maxsize=2)
@@ -81,9 +82,9 @@ def estimate_sequence(
     with logging_redirect_tqdm([logging.getLogger("spflow_jax")]):
         for (first, second), known in tqdm(steps, unit="pair", disable=None):
             path = output / f"{scan_name(first)}.{kind}"
-            inputs = {"scans": _stamps(first) + _stamps(second), "ego_motion": known, **settings}
+            inputs = {"scans": stamps(first) + stamps(second), "ego_motion": known, **settings}
             receipt = _receipt(path)
-            if receipt.get("inputs") == inputs and receipt.get("output") == _stamps(path):
+            if receipt.get("inputs") == inputs and receipt.get("output") == stamps(path):
                 report.kept.append(path)
             else:
                 source, target = read(first), read(second)
@@ -127,7 +128,7 @@ def _store(path: Path, source: Cloud, result: FlowEstimate, inputs: dict[str, An
         draft.unlink(missing_ok=True)
     write_flow(path, source, result)
     found = {"ego_motion": result.ego_motion.tolist(), "poor_fit": bool(result.poor_fit)}
-    receipt = {"inputs": inputs, "output": _stamps(path), **found}
+    receipt = {"inputs": inputs, "output": stamps(path), **found}
     with replacing(_receipt_path(path)) as draft:
         draft.write_text(json.dumps(receipt))
     return receipt
@@ -145,12 +146,6 @@ def _scans(folder: Path, output: Path) -> list[Path]:
             f"Name the folder that directly holds the scans ({', '.join(READERS)})."
         )
     return scans
-
-
-def _stamps(path: str | Path | None) -> list[list[str | int]]:
-    """Name, size and time of change of a file, or of every file in a folder."""
-    files = [] if path is None else [Path(path), *sorted(Path(path).rglob("*"))]
-    return [[file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files if file.is_file()]
 
 
 def _receipt_path(output: Path) -> Path:

@@ -1,5 +1,6 @@
 """From a pair as the raw files give it to the record that is stored."""
 
+import logging
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from jaxtyping import Bool, Float, UInt8
 
 from spflow_jax.errors import SpflowError
 from spflow_jax.types import Cloud, Vectors
+
+log = logging.getLogger("spflow_jax.datasets")
 
 FEWEST_POINTS = 3
 
@@ -109,6 +112,8 @@ def make_record(entry: Entry, thinning: Thinning, teacher: Teacher | None) -> tu
             teaching = teacher(Cloud(raw.source.points[source_rows]), Cloud(raw.target.points[target_rows]))
         except SpflowError as error:
             raise SpflowError(f"The teacher cannot label the pair {entry.name}. {error}") from error
+        if not teaching.confidence.any():
+            log.warning("The pair %s teaches nothing: its scans do not fit each other.", entry.name)
         fields |= {f"teaching_{part}": field[source_kept] for part, field in teaching._asdict().items()}
     record: Record = {
         name: np.empty((0, *row), dtype) if fields.get(name) is None else np.asarray(fields[name], dtype)

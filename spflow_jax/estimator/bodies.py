@@ -11,7 +11,6 @@ from spflow_jax.geometry.cuts import expand_label
 from spflow_jax.geometry.kdtree import rows_around
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Rows, diffuse, links_of, members
-from spflow_jax.geometry.surfaces import match, move_discs
 from spflow_jax.geometry.voxels import spread
 
 # Each round's widest gap within a segment, in metres, and how many links a misfit spreads along.
@@ -89,9 +88,8 @@ class BodyFinder:
         """
         if len(rows) < _LARGE_SEGMENT:
             return False
-        scene, sample = self.scene, spread(rows, 2000)
-        moved = move_discs(scene.source.discs[sample], motion.matrix)
-        savings = scene.costs[sample] - match(moved, scene.target.discs, scene.target.tree, 0.0)[0]
+        sample = spread(rows, 2000)
+        savings = self.scene.costs[sample] - self.scene.land(sample, motion)[1]
         return bool(abs(savings.mean()) < _CELL_PRICE)
 
     def _regroup(self) -> None:
@@ -113,8 +111,7 @@ class BodyFinder:
         scene = self.scene
         region = rows_around(scene.source.tree, scene.source.points[rows], _MARGIN)
         region = region[self.free[region] & (scene.labels[region] != label)]
-        moved = move_discs(scene.source.discs[region], motion.matrix)
-        costs, partners, _ = match(moved, scene.target.discs, scene.target.tree, 0.0)
+        moved, costs, partners = scene.land(region, motion)
         saved = self._in_view(scene.costs[region], scene.landed[region]) - self._in_view(costs, moved)
         leaning = _STATIC_BONUS * (float(label == STATIC) - (scene.labels[region] == STATIC))
         gains = saved + leaning - 1e-3

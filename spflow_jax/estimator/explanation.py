@@ -12,7 +12,7 @@ from spflow_jax.estimator.scans import ScanPair
 from spflow_jax.geometry.kdtree import build_tree, rows_around
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Rows, members
-from spflow_jax.geometry.surfaces import MATCH_RADIUS, centres, match, move_discs
+from spflow_jax.geometry.surfaces import MATCH_RADIUS, Discs, centres, match, move_discs
 
 STATIC = 0  # The label of the background.
 _BALANCE = 0.3  # Of the larger of the two scans' gains, which the smaller must reach.
@@ -43,6 +43,12 @@ class Explanation:
             tree = build_tree(centres(self.landed))
             self.target_costs, self.claims, _ = match(self.target.discs, self.landed, tree, 0.0)
         self.costs = forward.result()[0]
+
+    def land(self, rows: Rows, motion: RigidTransform) -> tuple[Discs, Float[np.ndarray, "rows"], Rows]:
+        """Where this motion would put the source `rows`, their costs there, and their partners."""
+        moved = move_discs(self.source.discs[rows], motion.matrix)
+        costs, partners, _ = match(moved, self.target.discs, self.target.tree, 0.0)
+        return moved, costs, partners
 
     def among(self, rows: Rows, queries: Rows) -> Bool[np.ndarray, "queries"]:
         """`np.isin` for source cells, at a cost that does not grow with the scan."""
@@ -75,8 +81,7 @@ class Explanation:
 
         Something that only hides or comes into view helps one scan alone, and so does not pass.
         """
-        moved = move_discs(self.source.discs[rows], motion.matrix)
-        costs = match(moved, self.target.discs, self.target.tree, 0.0)[0]
+        moved, costs, _ = self.land(rows, motion)
         reached = rows_around(self.target.tree, centres(moved), MATCH_RADIUS / 2)
         near = np.union1d(reached, self.claimed_by(rows))
         rivals = self.rivals(rows, near)

@@ -1,4 +1,4 @@
-"""Applying a trained network to one pair: once, as the paper does, or again and again to the warped source."""
+"""Applying a trained network to a pair: once, as the paper does, or repeatedly to the warped source."""
 
 from functools import partial
 from typing import NamedTuple, cast

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tiny import tiny_config
 
-from spflow_jax import SpflowError
+from spflow_jax import SpflowError, inference
 from spflow_jax.axes import conversion, guess_axes
 from spflow_jax.checkpoints import load_checkpoint
 from spflow_jax.checkpoints.network import SHIPPED_WEIGHTS, Network, write_weights
@@ -80,6 +80,27 @@ def test_a_networks_bias_does_not_add_up_over_the_passes(network):
     biased = replace(network, variables={**network.variables, "params": params})
     cloud = clouds()[0]
     np.testing.assert_allclose(with_passes(biased, 8)(cloud, cloud), [[0.1, 0, 0]] * 300, atol=1e-6)
+
+
+def test_a_checkpoint_is_read_again_only_when_it_changes(network, tmp_path, monkeypatch):
+    path, reads = tmp_path / "weights.npz", []
+    monkeypatch.setattr(
+        inference, "load_checkpoint", lambda path: reads.append(path) or load_checkpoint(path)
+    )
+    other = replace(network, variables=initial_variables(network.config, 1))
+    for saved in (network, other):
+        write_weights(path, saved)
+        for _ in range(2):
+            np.testing.assert_array_equal(load_network(path)(*clouds()), network_method(saved)(*clouds()))
+    assert len(reads) == 2
+
+
+def test_converting_with_axes_makes_them_the_default_frame(network, tmp_path):
+    write_weights(tmp_path / "a.npz", replace(network, data_axes="rdf"))
+    assert main(["convert", str(tmp_path / "a.npz"), "-o", str(tmp_path / "b.npz"), "--axes", "luf"]) == 0
+    np.testing.assert_array_equal(
+        load_network(tmp_path / "b.npz")(*clouds()), network_method(network)(*clouds())
+    )
 
 
 def test_unreadable_checkpoints_are_named(network, tmp_path):
