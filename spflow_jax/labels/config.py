@@ -53,6 +53,7 @@ class RigidConfig:
     pieces: Count = 80  # Over all segments.
     # One round of warping and matching for each entry, which weighs distances along the surface.
     sliding: Annotated[tuple[NonNegative, ...], MinLen(1)] = (0.1, 0.05, 0.01)
+    overshoot: Positive = 1.3  # Matches from afar fall short, so the first round's warp is stretched.
     steps: Count = 2  # Of Gauss-Newton, in each round.
     rim: NonNegative = 0.4  # Along the surface, a partner this near is as good as any.
     tolerance: Positive = 0.1  # Across the surface.

@@ -1,10 +1,14 @@
 """All-pairs arithmetic, written so that XLA fuses it into single passes and never rounds it to TF32."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
+
+Rows = TypeVar("Rows")
+Results = TypeVar("Results")
 
 
 def squared_distances(a: Float[Array, "n 3"], b: Float[Array, "m 3"]) -> Float[Array, "n m"]:
@@ -33,10 +37,15 @@ def row_argmax(scores: Float[Array, "n m"]) -> Int[Array, "n"]:
     return jnp.where(best, jnp.arange(width, dtype=jnp.float32), width - 1).min(axis=1).astype(jnp.int32)
 
 
-def map_blocks(
-    function: Callable[[Array], Array], rows: Float[Array, "n d"], size: int
-) -> Float[Array, "n c"]:
-    """Apply a row-wise function to `size` rows at a time, which bounds its memory."""
-    padded = jnp.pad(rows, ((0, -len(rows) % size), (0, 0)))
-    results = jax.lax.map(function, padded.reshape(-1, size, rows.shape[1]))
-    return results.reshape(len(padded), -1)[: len(rows)]
+def map_blocks(function: Callable[[Rows], Results], rows: Rows, size: int) -> Results:
+    """Apply a row-wise function to a tree of arrays. A CPU takes `size` rows at a time, for its cache."""
+    count = len(jax.tree.leaves(rows)[0])
+
+    def split(array: Array) -> Array:
+        return jnp.pad(array, ((0, -count % size), (0, 0))).reshape(-1, size, array.shape[1])
+
+    def in_blocks(rows: Rows) -> Results:
+        results = jax.lax.map(function, jax.tree.map(split, rows))
+        return jax.tree.map(lambda blocks: blocks.reshape(-1, *blocks.shape[2:])[:count], results)
+
+    return jax.lax.platform_dependent(rows, cpu=in_blocks, default=function)

@@ -1,18 +1,20 @@
 """The rigid refiner: matches become one rigid motion for each segment, and the source is matched again."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from spflow_jax.geometry.rigid import fit_rigid_groups
 from spflow_jax.labels.config import LabelConfig, RigidConfig
 from spflow_jax.labels.dense import map_blocks, product, row_argmax, squared_distances
 from spflow_jax.labels.group_fit import Evidence, GroupFit, Groups, fit_groups, move
-from spflow_jax.labels.transport import Matches, match
+from spflow_jax.labels.transport import Matches, match, match_cheapest
 from spflow_jax.types import Cloud
 
 Vectors = Float[Array, "n 3"]
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 128
 
 
 def refine_rigidly(
@@ -22,22 +24,27 @@ def refine_rigidly(
     first, predicted = slice(config.densify.seeds), source.points + flow * config.prewarp
     seeds, partners, normals = source.take(first), jnp.asarray(target.points), jnp.asarray(target.normals)
     groups = _regroup(source.points, predicted, groups, first, config.rigid)
+    sliding = jnp.array(config.rigid.sliding, jnp.float32)
 
-    def one_round(warped: Vectors, sliding: Float[Array, ""]) -> tuple[Vectors, tuple[GroupFit, Matches]]:
-        matches = match(seeds._replace(points=warped), target, config)
+    def one_round(warped: Vectors, number: Int[Array, ""]) -> tuple[Vectors, tuple[GroupFit, Matches]]:
+        matchers = (partial(matcher, config=config) for matcher in (match, match_cheapest))
+        matches = jax.lax.cond(number == 0, *matchers, seeds._replace(points=warped), target)
         # The plane halfway between two normals cancels the curvature between their points.
         own, theirs = jnp.asarray(seeds.normals), normals[matches.partner]
         between = (theirs + jnp.sign((theirs * own).sum(axis=1, keepdims=True)) * own) / 2
         trust = matches.confidence * matches.labelled
-        evidence = Evidence(warped, partners[matches.partner], between, trust, sliding)
+        evidence = Evidence(warped, partners[matches.partner], between, trust, sliding[number])
         fit = fit_groups(seeds.points, groups[first], evidence, config.rigid)
-        return fit.move(seeds.points, groups[first]), (fit, matches)
+        stride = jnp.where(number == 0, config.rigid.overshoot, 1)
+        return warped + stride * (fit.move(seeds.points, groups[first]) - warped), (fit, matches)
 
-    _, rounds = jax.lax.scan(one_round, predicted[first], jnp.array(config.rigid.sliding, jnp.float32))
+    _, rounds = jax.lax.scan(one_round, predicted[first], jnp.arange(len(sliding)))
     fit, matches = jax.tree.map(lambda stacked: stacked[-1], rounds)
     landed = fit.move(source.points, groups)
-    gaps = map_blocks(lambda block: squared_distances(block, partners).min(axis=1), landed, _BLOCK_ROWS)
-    has_partner = gaps[:, 0] < config.rigid.partner_distance**2
+    reach = config.rigid.partner_distance**2
+    has_partner = map_blocks(
+        lambda block: (squared_distances(block, partners) < reach).any(axis=1), landed, _BLOCK_ROWS
+    )
     return landed - source.points, has_partner.astype(jnp.float32), matches
 
 

@@ -5,9 +5,10 @@ from jaxtyping import Float, Int
 
 from spflow_jax.geometry.neighbours import nearest
 from spflow_jax.geometry.sampling import farthest_points
-from spflow_jax.geometry.segments import link_points, members, split_surface
-from spflow_jax.geometry.surfaces import fit_surface
+from spflow_jax.geometry.segments import components, link_rows, members
 from spflow_jax.labels.config import LabelConfig
+
+_LINKS = 6
 
 
 def find_groups(points: Float[np.ndarray, "n 3"], labels: LabelConfig) -> Int[np.ndarray, "n 3"] | None:
@@ -15,8 +16,10 @@ def find_groups(points: Float[np.ndarray, "n 3"], labels: LabelConfig) -> Int[np
     if labels.refiner != "rigid":
         return None
     config = labels.rigid
-    surface, kinds = fit_surface(points), np.zeros(len(points), int)
-    connected = split_surface(surface, link_points(surface, kinds == 0), kinds, config.gap)
+    neighbours, kinds = nearest(points, points, 1 + _LINKS)[:, 1:].astype(int), np.zeros(len(points), int)
+    offsets = points.take(neighbours, axis=0) - points[:, None]
+    lengths = np.sqrt(np.einsum("nkd,nkd->nk", offsets, offsets), dtype=float)
+    connected = components(link_rows(neighbours, lengths), kinds, np.maximum(config.gap, 1.5 * lengths[:, 2]))
     # The largest segments stand, and the rest join whichever of those is nearest.
     ranks = np.argsort(np.argsort(-np.bincount(connected), kind="stable"))[connected]
     small = (ranks >= config.segments) | ((np.bincount(ranks)[ranks] < 4) & (ranks > 0))

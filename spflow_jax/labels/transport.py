@@ -11,8 +11,10 @@ from ott.solvers.linear.sinkhorn import Sinkhorn
 
 from spflow_jax.labels.config import LabelConfig, TransportConfig
 from spflow_jax.labels.cost import matching_cost
-from spflow_jax.labels.dense import product, row_argmax
+from spflow_jax.labels.dense import map_blocks, product, row_argmax
 from spflow_jax.types import Cloud
+
+_BLOCK_ROWS = 64  # A block of costs stays in a core's own cache.
 
 
 class Matches(NamedTuple):
@@ -67,7 +69,25 @@ def match(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
     kernel = jnp.exp(matching_cost(warped, target, config.cost) * (-1 / config.transport.epsilon))
     row_scaling, column_scaling = sinkhorn_scalings(kernel, config.transport)
     partner = row_argmax(kernel * column_scaling)  # A row's own scaling cannot move its maximum.
-    reach = jnp.square(warped.points - jnp.asarray(target.points)[partner]).sum(axis=1)
     # A row's scaling is its mass over what the kernel carries plus the damping, which takes this share.
     stranded = row_scaling * len(partner) * config.transport.damping
-    return Matches(partner, reach < config.transport.max_squared_distance, jnp.maximum(1 - stranded, 0))
+    return _matches(warped, target, partner, jnp.maximum(1 - stranded, 0), config)
+
+
+def match_cheapest(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
+    """Each point's cheapest partner, which is enough once the clouds nearly agree. No matrix is kept."""
+
+    def choose(block: Cloud) -> tuple[Int[Array, "b"], Float[Array, "b"]]:
+        scores = -matching_cost(block, target, config.cost)
+        return row_argmax(scores), scores.max(axis=1)
+
+    partner, score = map_blocks(choose, warped, _BLOCK_ROWS)
+    carried = jnp.exp(score / config.transport.epsilon)
+    return _matches(warped, target, partner, carried / (carried + config.transport.damping), config)
+
+
+def _matches(
+    warped: Cloud, target: Cloud, partner: Int[Array, "n"], confidence: Float[Array, "n"], config: LabelConfig
+) -> Matches:
+    reach = jnp.square(warped.points - jnp.asarray(target.points)[partner]).sum(axis=1)
+    return Matches(partner, reach < config.transport.max_squared_distance, confidence)

@@ -106,7 +106,7 @@ def test_a_teacher_sees_whole_sweeps_once_and_its_labels_follow_their_points(str
         load(config).taught(0)
 
 
-def test_the_rigid_teacher_labels_a_drive_and_not_the_gap_in_it(tmp_path):
+def test_the_rigid_teacher_labels_a_drive_and_not_the_gap_in_it(tmp_path, caplog):
     pair, elsewhere = (render_scene(seed, "street", 20_000, whole=True).pair for seed in (2, 3))
     for index, sweep in enumerate((pair.source, pair.target, elsewhere.source)):
         np.save(tmp_path / f"{index}.npy", sweep.points)
@@ -115,4 +115,4 @@ def test_the_rigid_teacher_labels_a_drive_and_not_the_gap_in_it(tmp_path):
     truth = pair.flow[nearest(stored.source.points, pair.source.points, 1)[:, 0]]
     assert flow_metrics(teaching.flow, truth).epe < 0.2 * flow_metrics(0 * truth, truth).epe
     assert teaching.confidence.mean() > 0.5
-    assert not dataset.taught(1)[1].confidence.any()
+    assert not dataset.taught(1)[1].confidence.any() and "1.npy teaches nothing" in caplog.text

@@ -1,14 +1,16 @@
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from spflow_jax import pseudo_labels
-from spflow_jax.data.synthetic import render_scene
+from spflow_jax.data.synthetic import make_scene, render_scene
 from spflow_jax.evaluation import protocol_samples
 from spflow_jax.geometry.normals import estimate_normals
 from spflow_jax.labels.config import RECIPES
 from spflow_jax.labels.pairs import _label_pair, label_clouds
 from spflow_jax.labels.segments import find_groups
+from spflow_jax.labels.transport import match_cheapest
 from spflow_jax.types import Cloud
 from tfds_builders import DatasetConfig, load
 
@@ -67,3 +69,13 @@ def test_label_error_on_flying_things(real_data, share, most):
         np.mean([error(label_clouds(*pair[:2], share * pair.flow, CONFIG), pair.flow) for pair in pairs])
         <= most
     )
+
+
+def test_matching_in_blocks_finds_the_cheapest_partners():
+    clouds = make_scene(0, "shapes", 333)[:2]
+    source, target = (Cloud(cloud.points, estimate_normals(cloud.points)) for cloud in clouds)
+    costs = -np.exp(cdist(source.points, target.points, "sqeuclidean") / -3) - abs(
+        source.normals @ target.normals.T
+    )
+    partner = np.asarray(match_cheapest(source, target, CONFIG).partner)
+    np.testing.assert_allclose(costs[np.arange(len(costs)), partner], costs.min(axis=1), atol=1e-5)
