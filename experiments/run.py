@@ -2,7 +2,7 @@
 
 import sys
 
-from spflow_jax.cli import main
+from spflow_jax.cli import launch
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    sys.exit(launch("train"))

@@ -1,5 +1,5 @@
 import sys
 
-from spflow_jax.cli import main
+from spflow_jax.cli import launch
 
-sys.exit(main())
+sys.exit(launch())

@@ -3,11 +3,11 @@
 import ctypes
 import os
 import platform
+import sys
 
 from spflow_jax.io.cache import cache_folder
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_HOLE_BYTES = 2**28
+_HUGE_PAGES = "glibc.malloc.hugetlb"
 
 
 def cache_compilations() -> None:
@@ -16,26 +16,25 @@ def cache_compilations() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from handing large blocks back to the system.
+def restart_with_huge_pages() -> None:
+    """Run this process's command again, with glibc set to take large blocks as transparent huge pages.
 
-    XLA's CPU backend allocates a step's gigabyte of working memory anew each time, and faulting those pages
-    in again takes a third of the step.
+    XLA's CPU backend maps a step's gigabyte of working memory anew each time, and faulting that in as small
+    pages takes a quarter of the step. glibc reads the setting only when a process starts.
     """
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+    tunables, words = os.environ.get("GLIBC_TUNABLES", ""), sys.argv[1:]
+    # A debugger, a profiler or another program that runs ours must not start again.
+    is_ours = sys.orig_argv[-len(words) :] == words and not (sys.gettrace() or sys.getprofile())
+    if is_ours and _has_glibc() and _HUGE_PAGES not in tunables:
+        os.environ["GLIBC_TUNABLES"] = f"{tunables}:{_HUGE_PAGES}=1".lstrip(":")
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
-def tidy_heap() -> None:
-    """After compiling a step: hand back the compiler's memory, and leave a hole for small blocks.
+def release_freed_memory() -> None:
+    """Hand back what glibc holds on to, such as the half gigabyte that compiling a step has used."""
+    if _has_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
 
-    Without the hole they split the step's freed block, and the next step takes a second one. Neither the hole
-    nor the block that fences it is touched, so they cost only addresses.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.malloc.restype = ctypes.c_void_p
-        hole, _fence = libc.malloc(_HOLE_BYTES), libc.malloc(_HOLE_BYTES)
-        libc.free(ctypes.c_void_p(hole))
-        libc.malloc_trim(0)
+
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"

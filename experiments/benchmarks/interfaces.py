@@ -23,7 +23,7 @@ SECTIONS = ("start", "read", "estimate", "write", "show")
 SIZES = ("small", "sweep", "huge")
 FORMATS = "bin npy npz feather las laz pcd compressed.pcd ascii.pcd ply ascii.ply csv semicolon.csv".split()  # noqa: SIM905
 _HEADER = ("What", "Points", "Warm (s)", "Command (s)", "Peak (MB)")
-_SPFLOW = (sys.executable, "-c", "import sys; from spflow_jax.cli import main; sys.exit(main())")
+_SPFLOW = (sys.executable, "-m", "spflow_jax")
 _SEED = 1_000_003
 
 

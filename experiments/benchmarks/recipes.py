@@ -62,15 +62,12 @@ def first_batch(recipe: str, *overrides: str) -> tuple["RunConfig", "Batch", flo
 
 
 def parts(recipe: str) -> dict[str, float]:
-    """Median seconds for a batch. Prediction goes pair by pair, from bare points, as users call it."""
-    from spflow_jax.runtime import keep_freed_memory
-
-    keep_freed_memory()
-
+    """Median seconds for a batch. Prediction starts from bare points and uses threads, as scoring does."""
     import jax
 
     from spflow_jax.checkpoints.network import Network
     from spflow_jax.inference import network_method
+    from spflow_jax.io.parallel import map_in_order
     from spflow_jax.labels.generator import label_batch
     from spflow_jax.models.flownet3d import initial_variables
     from spflow_jax.types import Cloud
@@ -87,7 +84,8 @@ def parts(recipe: str) -> dict[str, float]:
     pairs = [(Cloud(a), Cloud(b)) for a, b in zip(batch.source.points, batch.target.points, strict=True)]
     return {
         "labels": median(lambda: label(*clouds, config.labels)),
-        "predict": median(lambda: [method(*pair) for pair in pairs]),
+        "predict": median(lambda: list(map_in_order(lambda pair: method(*pair), pairs))),
+        "predict_singly": median(lambda: [method(*pair) for pair in pairs]),
         "pipeline": pipeline,
         "pairs": len(pairs),
     }

@@ -52,6 +52,12 @@ def _rows(results: dict[str, Any]) -> Iterator[list[str]]:
         for key, title in _FIGURES.items():
             theirs, ours = result["pytorch"][key], result["ours"][key]
             yield [f"{recipe}, {title}", f"{theirs:.3g}", f"{ours:.3g}", f"{theirs / ours:.1f}"]
+        yield [
+            f"{recipe}, prediction one pair at a time (s)",
+            "",
+            f"{result['ours']['predict_singly']:.3g}",
+            "",
+        ]
         yield [f"{recipe}, input pipeline alone (s)", "", f"{result['ours']['pipeline']:.3g}", ""]
 
 

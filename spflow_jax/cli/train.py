@@ -17,10 +17,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from spflow_jax.runtime import keep_freed_memory
-
-    keep_freed_memory()
-
     import jax
 
     from spflow_jax.config import load_config

@@ -4,6 +4,8 @@ import numba
 import numpy as np
 from jaxtyping import Float, Int
 
+_BLOCK = 128
+
 
 def random_rows(size: int, count: int, rng: np.random.Generator) -> Int[np.ndarray, "count"]:
     """`count` of `size` rows in random order. A short cloud keeps every row and repeats random ones."""
@@ -19,28 +21,42 @@ def is_shuffled(points: Float[np.ndarray, "n 3"]) -> bool:
 
 def farthest_points(points: Float[np.ndarray, "n 3"], count: int) -> Int[np.ndarray, "count"]:
     """Farthest point sampling from row 0. A shorter sample is a prefix of a longer one."""
-    x, y, z = np.ascontiguousarray(points.T, np.float32)
-    return _farthest(x, y, z, count)
+    columns = np.ascontiguousarray(points.T, np.float32)
+    # In order along the longest axis, a pick changes only a few blocks of points. The last repeats a point.
+    axis = int(np.ptp(columns, axis=1).argmax())
+    order = columns[axis].argsort()
+    rows = order.take(np.arange(len(order) + -len(order) % _BLOCK), mode="clip").reshape(-1, _BLOCK)
+    return _farthest(columns, columns.take(rows, axis=1), rows.astype(np.int32), axis, count)
 
 
 @numba.njit(cache=True, nogil=True)
 def _farthest(
-    x: Float[np.ndarray, "n"], y: Float[np.ndarray, "n"], z: Float[np.ndarray, "n"], count: int
+    columns: Float[np.ndarray, "3 n"],
+    blocks: Float[np.ndarray, "3 blocks size"],
+    rows: Int[np.ndarray, "blocks size"],
+    axis: int,
+    count: int,
 ) -> Int[np.ndarray, "count"]:
-    picked = np.zeros(count, np.int32)
+    picked, (x, y, z), along = np.zeros(count, np.int32), (blocks[0], blocks[1], blocks[2]), blocks[axis]
     # Non-negative floats order as their bits do, and integer minima and maxima vectorise.
-    gap = np.full(len(x), np.inf, np.float32).view(np.int32)
-    size = np.int32(len(x))
+    gaps = np.full(rows.shape, np.inf, np.float32).view(np.int32)
+    widest, size = gaps[:, 0].copy(), np.int32(columns.shape[1])
     for step in range(1, count):
         last = picked[step - 1]
-        px, py, pz = x[last], y[last], z[last]
-        widest = np.int32(0)
-        for i in range(len(x)):
-            squared = np.float32((x[i] - px) ** 2 + (y[i] - py) ** 2 + (z[i] - pz) ** 2)
-            gap[i] = min(gap[i], squared.view(np.int32))
-            widest = max(widest, gap[i])
-        first = size
-        for i in range(len(x)):
-            first = min(first, np.int32(i) if gap[i] == widest else size)
+        px, py, pz, level = columns[0, last], columns[1, last], columns[2, last], columns[axis, last]
+        for block in range(len(rows)):
+            apart = max(along[block, 0] - level, level - along[block, -1], np.float32(0))
+            if np.float32(apart * apart).view(np.int32) < widest[block]:
+                most = np.int32(0)
+                for i in range(rows.shape[1]):
+                    squared = (x[block, i] - px) ** 2 + (y[block, i] - py) ** 2 + (z[block, i] - pz) ** 2
+                    gaps[block, i] = min(gaps[block, i], np.float32(squared).view(np.int32))
+                    most = max(most, gaps[block, i])
+                widest[block] = most
+        most, first = widest.max(), size
+        for block in range(len(rows)):
+            if widest[block] == most:
+                for i in range(rows.shape[1]):
+                    first = min(first, rows[block, i] if gaps[block, i] == most else size)
         picked[step] = first
     return picked

@@ -50,8 +50,7 @@ class FlowNet3D(nn.Module):
     def encode(self, graph: Graph) -> Features:
         """Motion features at the source's first-level centres."""
         p1, p2, p3, p4 = self._levels(graph.source)
-        fine, shape = self._describe(graph.source)
-        _, target_shape = self._describe(graph.target)
+        fine, shape, target_shape = self._describe_both(graph.source, graph.target)
         q2 = self._levels(graph.target)[1]
         motion = self._pool(self.embedding, p2, q2, graph.across, target_shape, own=shape)
         coarse = self._pool(self.down[2], p3, p2, graph.source.balls[1], motion)
@@ -80,6 +79,17 @@ class FlowNet3D(nn.Module):
 
     def _levels(self, cloud: Pyramid) -> list[Points]:
         return [jnp.asarray(cloud.centres[:, :count]) for count in self.config.centres]
+
+    def _describe_both(self, source: Pyramid, target: Pyramid) -> tuple[Features, Features, Features]:
+        if self.training:  # Each cloud has batch statistics of its own.
+            return *self._describe(source), self._describe(target)[1]
+        # Applied twice, the layers would share their constants, which XLA then spells out row by row.
+        both = jax.tree.map(
+            lambda *sides: jnp.concatenate(sides), source._replace(balls=source.balls[:1]), target
+        )
+        fine, shape = self._describe(both)
+        count = len(source.centres)
+        return fine[:count], shape[:count], shape[count:]
 
     def _describe(self, cloud: Pyramid) -> tuple[Features, Features]:
         """Local shape at the first two levels."""

@@ -62,7 +62,7 @@ def build_spread(
     points: Float[np.ndarray, "n 3"], centres: Float[np.ndarray, "c 3"], config: ModelConfig
 ) -> Spread:
     rows = nearest(points, centres, config.spread_neighbours)
-    offsets = centres[rows] - points[:, None]
+    offsets = centres.take(rows, axis=0) - points[:, None]
     closeness = 1 / np.maximum(np.sqrt(np.einsum("nkd,nkd->nk", offsets, offsets)), 1e-10)
     return Spread(rows, (closeness / closeness.sum(axis=1, keepdims=True)).astype(np.float32))
 
@@ -77,13 +77,13 @@ def _pyramid(
         ball_query(levels[level + 1], levels[level], config.radii[level], config.ball_sizes[level])
         for level in range(depth)
     )
-    offsets = points[first] - centres[:, None]
+    offsets = points.take(first, axis=0) - centres[:, None]
     if config.nearest_offsets:
         used, places = np.unique(first, return_inverse=True)
         gaps = other[nearest(points[used], other, 1)[:, 0]] - points[used]
         # Bounded, and steepest near zero, where the last passes work.
         gaps = gaps / (0.3 + np.sqrt(np.einsum("nd,nd->n", gaps, gaps)))[:, None]
-        offsets = np.concatenate([offsets, gaps[places]], axis=-1, dtype=np.float32)
+        offsets = np.concatenate([offsets, gaps.take(places, axis=0)], axis=-1, dtype=np.float32)
     return Pyramid(centres, offsets, tuple(further))
 
 

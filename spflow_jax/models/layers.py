@@ -19,7 +19,9 @@ FirstMap = Callable[[Float[Array, "i o"]], Float[Array, "*rows o"]]
 _EPSILON = 1e-5
 _MOMENTUM = 0.9
 _KEPT = "kept"
-_KEEP_NAMED = jax.checkpoint_policies.save_only_these_names(_KEPT)
+_KEEP_COSTLY = jax.checkpoint_policies.save_from_both_policies(
+    jax.checkpoint_policies.dots_saveable, jax.checkpoint_policies.save_only_these_names(_KEPT)
+)
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,8 @@ class _Weights(NamedTuple):
     every channel, so pooling can come before them."""
 
     kernel: Float[Array, "i o"]
-    scale: Channels
+    scale: Channels | None  # Outside training, the kernel and the shift hold the whole norm.
     shift: Channels
-    running: Moments  # Of this kernel's outputs.
 
 
 class Layer(nn.Module):
@@ -79,9 +80,11 @@ class Layer(nn.Module):
         self.variance = self.variable("batch_stats", "variance", jnp.ones, self.width)
         self.sign = jnp.where(self.scale < 0, -1.0, 1.0)
 
-    def weights(self) -> _Weights:
-        running = (self.mean.value - self.bias) * self.sign, self.variance.value
-        return _Weights(self.kernel * self.sign, self.scale * self.sign, self.shift, running)
+    def weights(self, training: bool) -> _Weights:
+        if training:
+            return _Weights(self.kernel * self.sign, self.scale * self.sign, self.shift)
+        gain = self.scale * jax.lax.rsqrt(self.variance.value + _EPSILON)
+        return _Weights(self.kernel * gain, None, self.shift + (self.bias - self.mean.value) * gain)
 
     def track(self, mean: Channels, unbiased_variance: Channels) -> None:
         self.mean.value += (1 - _MOMENTUM) * (mean * self.sign + self.bias - self.mean.value)
@@ -103,34 +106,37 @@ class Stack(nn.Module):
             Layer(*sizes, self.biased, name=f"layer{index}")
             for index, sizes in enumerate(pairwise((inputs, *self.widths)))
         ]
-        weights = [layer.weights() for layer in layers]
+        weights = [layer.weights(self.mode.training) for layer in layers]
         values, produce = weights[0].kernel, first_map
         for layer, own, following in zip(layers, weights, [*weights[1:], None], strict=True):
             stage = partial(_stage, produce=produce, pool=pool and following is None, mode=self.mode)
-            values, moments = jax.checkpoint(stage, policy=_KEEP_NAMED)(values, own, following)
+            values, moments = jax.checkpoint(stage, policy=_KEEP_COSTLY)(values, own, following)
             produce = jnp.asarray
-            if self.mode.training:
+            if moments is not None:
                 layer.track(*moments)
         return values
 
 
 def _stage(
     inputs: Array, layer: _Weights, following: _Weights | None, produce: FirstMap, pool: bool, mode: Mode
-) -> tuple[Array, Moments]:
-    """From one linear map's outputs to the next one's. The backward pass stores only `inputs` and what is
-    named as kept, so activations and the first layer's gathered outputs take no memory in between."""
+) -> tuple[Array, Moments | None]:
+    """From one linear map's outputs to the next one's. The backward pass stores only `inputs`, products and
+    what is named as kept, so activations and the first layer's gathered outputs take no memory in between."""
     values = produce(inputs).astype(mode.dtype)
     shape = values.shape[:-1]
     values = values.reshape(-1, values.shape[-1])
-    count = len(values) * (jax.lax.axis_size(mode.axis_name) if mode.axis_name else 1)
-    mean, variance = _moments(values, mode.axis_name) if mode.training else layer.running
+    gain, shift, moments = None, layer.shift, None
+    if layer.scale is not None:
+        count = len(values) * (jax.lax.axis_size(mode.axis_name) if mode.axis_name else 1)
+        mean, variance = _moments(values, mode.axis_name)
+        gain = layer.scale * jax.lax.rsqrt(variance + _EPSILON)
+        shift, moments = shift - mean * gain, (mean, variance * (count / max(count - 1, 1)))
     if pool:
-        values, shape = _maximum(values.reshape(-1, shape[-1], len(mean))), shape[:-1]
-    gain = layer.scale * jax.lax.rsqrt(variance + _EPSILON)
-    values = jax.nn.relu(values * gain + (layer.shift - mean * gain)).astype(mode.dtype)
+        values, shape = _maximum(values.reshape(-1, shape[-1], len(shift))), shape[:-1]
+    values = jax.nn.relu((values if gain is None else values * gain) + shift).astype(mode.dtype)
     if following is not None:
         values = mode.linear(values, following.kernel)
-    return values.reshape(*shape, -1), (mean, variance * (count / max(count - 1, 1)))
+    return values.reshape(*shape, -1), moments
 
 
 def _moments(values: Float[Array, "rows c"], axis_name: str | None) -> Moments:

@@ -1,6 +1,5 @@
 """One pure training step: predict, label, loss, update."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,13 +13,12 @@ from spflow_jax import losses
 from spflow_jax.labels.generator import label_batch
 from spflow_jax.models.flownet3d import FlowNet3D, Variables
 from spflow_jax.models.graph import Graph, build_graphs_on_host
-from spflow_jax.runtime import tidy_heap
+from spflow_jax.runtime import release_freed_memory
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.pipeline import Batch
 from spflow_jax.training.state import TrainState
 
 AXIS = "devices"
-_PAUSE_PER_BYTE = 1e-11  # Seconds: under 1% of a step.
 Metrics = dict[str, Float[Array, ""]]
 Step = Callable[[TrainState, Batch], tuple[TrainState, Metrics]]
 
@@ -95,13 +93,5 @@ def compile_step(step: Any, state: TrainState, batch: Batch) -> Step:
     # do not need: it takes half as much memory again.
     options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     compiled = step.lower(state, batch).compile(options)
-    tidy_heap()
-    pause = compiled.memory_analysis().temp_size_in_bytes * _PAUSE_PER_BYTE
-
-    def run(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-        results = jax.block_until_ready(compiled(state, batch))
-        # XLA frees a step's working memory just after its results are ready. Starting at once can hold two.
-        time.sleep(pause)
-        return results
-
-    return run
+    release_freed_memory()
+    return compiled

@@ -22,6 +22,14 @@ def test_each_farthest_point_is_farthest_from_those_before(cloud):
     assert farthest_points(cloud, 30).tolist() == expected
 
 
+def test_of_equally_far_points_the_first_row_is_picked():
+    grid = np.random.default_rng(0).integers(0, (30, 3, 3), (700, 3)).astype(np.float32)
+    expected = [0]
+    for _ in range(299):  # More than there are distinct points.
+        expected.append(cdist(grid, grid[expected]).min(axis=1).argmax())
+    assert farthest_points(grid, 300).tolist() == expected
+
+
 def test_farthest_point_samples_nest(cloud):
     centres = cloud[farthest_points(cloud, 32)]
     assert farthest_points(centres, 8).tolist() == list(range(8))
