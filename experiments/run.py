@@ -2,7 +2,7 @@
 
 import sys
 
-from spflow_jax.cli import launch
+from spflow_jax.cli import main
 
 if __name__ == "__main__":
-    sys.exit(launch("train"))
+    sys.exit(main(["train", *sys.argv[1:]]))

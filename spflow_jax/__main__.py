@@ -1,5 +1,5 @@
 import sys
 
-from spflow_jax.cli import launch
+from spflow_jax.cli import main
 
-sys.exit(launch())
+sys.exit(main())

@@ -18,16 +18,6 @@ COMMANDS = {
 }
 
 
-def launch(*first_words: str) -> int:
-    """`main` for a process that is nothing but this command."""
-    words = [*first_words, *sys.argv[1:]]
-    if words[:1] == ["train"]:
-        from spflow_jax.runtime import restart_with_huge_pages
-
-        restart_with_huge_pages()
-    return main(words)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(

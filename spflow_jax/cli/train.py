@@ -17,6 +17,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from spflow_jax.training.heap import keep_freed_memory
+
+    keep_freed_memory()
+
     import jax
 
     from spflow_jax.config import load_config

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from spflow_jax.models.config import ModelConfig
 from spflow_jax.models.graph import Graph, Pyramid, Spread, build_graph, stack
-from spflow_jax.models.layers import Mode, Stack, gather
+from spflow_jax.models.layers import Mode, Stack, gather, kept
 
 Variables = dict[str, Any]
 Points = Float[Array, "b _ 3"]
@@ -67,7 +67,7 @@ class FlowNet3D(nn.Module):
         """Flow at any points, from the encoded features."""
 
         def interpolate(kernel: Array) -> Features:
-            mapped = self.mode.linear(features, kernel)
+            mapped = kept(self.mode.linear(features, kernel))
             first, *others = (
                 gather(mapped, spread.rows[..., k, None])[:, :, 0] * spread.weights[..., k, None]
                 for k in range(spread.rows.shape[-1])
@@ -99,7 +99,7 @@ class FlowNet3D(nn.Module):
         return fine, self._pool(self.down[1], second, first, cloud.balls[0], fine)
 
     def _pointwise(self, layers: Stack, features: Features) -> Features:
-        return layers(features.shape[-1], lambda kernel: self.mode.linear(features, kernel))
+        return layers(features.shape[-1], lambda kernel: kept(self.mode.linear(features, kernel)))
 
     def _pool(
         self,

@@ -19,9 +19,7 @@ FirstMap = Callable[[Float[Array, "i o"]], Float[Array, "*rows o"]]
 _EPSILON = 1e-5
 _MOMENTUM = 0.9
 _KEPT = "kept"
-_KEEP_COSTLY = jax.checkpoint_policies.save_from_both_policies(
-    jax.checkpoint_policies.dots_saveable, jax.checkpoint_policies.save_only_these_names(_KEPT)
-)
+_KEEP_NAMED = jax.checkpoint_policies.save_only_these_names(_KEPT)
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,11 @@ class Mode:
         return jnp.matmul(flat, kernel.astype(self.dtype), precision=exactness).reshape(
             *inputs.shape[:-1], -1
         )
+
+
+def kept(values: Array) -> Array:
+    """Marks values within a layer as worth storing for the backward pass, which makes the rest again."""
+    return checkpoint_name(values, _KEPT)
 
 
 def gather(table: Float[Array, "b n c"], rows: Int[Array, "b q k"]) -> Float[Array, "b q k c"]:
@@ -110,7 +113,7 @@ class Stack(nn.Module):
         values, produce = weights[0].kernel, first_map
         for layer, own, following in zip(layers, weights, [*weights[1:], None], strict=True):
             stage = partial(_stage, produce=produce, pool=pool and following is None, mode=self.mode)
-            values, moments = jax.checkpoint(stage, policy=_KEEP_COSTLY)(values, own, following)
+            values, moments = jax.checkpoint(stage, policy=_KEEP_NAMED)(values, own, following)
             produce = jnp.asarray
             if moments is not None:
                 layer.track(*moments)
@@ -120,8 +123,8 @@ class Stack(nn.Module):
 def _stage(
     inputs: Array, layer: _Weights, following: _Weights | None, produce: FirstMap, pool: bool, mode: Mode
 ) -> tuple[Array, Moments | None]:
-    """From one linear map's outputs to the next one's. The backward pass stores only `inputs`, products and
-    what is named as kept, so activations and the first layer's gathered outputs take no memory in between."""
+    """From one linear map's outputs to the next one's. The backward pass stores only `inputs` and what is
+    `kept`, so activations and the first layer's gathered outputs take no memory in between."""
     values = produce(inputs).astype(mode.dtype)
     shape = values.shape[:-1]
     values = values.reshape(-1, values.shape[-1])
@@ -142,7 +145,7 @@ def _stage(
 def _moments(values: Float[Array, "rows c"], axis_name: str | None) -> Moments:
     values = values.astype(jnp.float32)
     sums = jnp.stack([values.mean(axis=0), jnp.square(values).mean(axis=0)])
-    mean, square = checkpoint_name(jax.lax.pmean(sums, axis_name) if axis_name else sums, _KEPT)
+    mean, square = kept(jax.lax.pmean(sums, axis_name) if axis_name else sums)
     return mean, jnp.maximum(square - mean * mean, 0)
 
 
@@ -155,6 +158,6 @@ def _maximum(values: Float[Array, "n k c"]) -> Float[Array, "n c"]:
 def _maximum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # The usual rule, with the maximum itself stored. Ties, which repeated neighbours cause, share evenly.
     (values,), (change,) = primals, tangents
-    top = checkpoint_name(values.max(axis=1), _KEPT)
+    top = kept(values.max(axis=1))
     chosen = values == top[:, None]
     return top, jnp.where(chosen, change, 0).sum(axis=1) / chosen.sum(axis=1, dtype=values.dtype)
