@@ -14,7 +14,7 @@ from spflow_jax.labels.transport import Matches, match, match_cheapest
 from spflow_jax.types import Cloud
 
 Vectors = Float[Array, "n 3"]
-_BLOCK_ROWS = 128
+_BLOCK_ROWS = 512
 
 
 def refine_rigidly(

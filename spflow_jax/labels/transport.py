@@ -14,7 +14,7 @@ from spflow_jax.labels.cost import matching_cost
 from spflow_jax.labels.dense import map_blocks, product, row_argmax
 from spflow_jax.types import Cloud
 
-_BLOCK_ROWS = 64  # A block of costs stays in a core's own cache.
+_BLOCK_ROWS = 256  # A block of costs stays in a CPU's cache.
 
 
 class Matches(NamedTuple):

@@ -14,7 +14,7 @@ from spflow_jax.labels.generator import label_batch
 from spflow_jax.models.flownet3d import FlowNet3D, Variables
 from spflow_jax.models.graph import Graph, build_graphs_on_host
 from spflow_jax.training.config import RunConfig
-from spflow_jax.training.heap import one_block
+from spflow_jax.training.heap import StepMemory
 from spflow_jax.training.pipeline import Batch
 from spflow_jax.training.state import TrainState
 
@@ -93,10 +93,10 @@ def compile_step(step: Any, state: TrainState, batch: Batch) -> Step:
     # do not need: it takes half as much memory again.
     options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
     compiled = step.lower(state, batch).compile(options)
-    size = compiled.memory_analysis().temp_size_in_bytes
+    memory = StepMemory(compiled.memory_analysis().temp_size_in_bytes)
 
     def run(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-        with one_block(size):
+        with memory.step():
             return jax.block_until_ready(compiled(state, batch))
 
     return run

@@ -8,17 +8,18 @@ STEPS = """
 import time
 from pathlib import Path
 import numpy as np
-from spflow_jax.training.heap import keep_freed_memory, one_block
+from spflow_jax.training.heap import StepMemory, keep_freed_memory
 
 def resident_mb():
     return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) // 1000
 
 keep_freed_memory()
 before, size = resident_mb(), 200_000_000
-old, fence = np.ones(size, np.uint8), np.empty(10_000_000, np.uint8)
+memory = StepMemory(size)
+old, fence = np.ones(size, np.uint8), np.empty(50_000_000, np.uint8)
 del old
 kept = resident_mb() - before
-with one_block(size):
+with memory.step():
     new = np.empty(size + 50_000_000, np.uint8)  # It does not fit where the old one was.
     deadline = time.monotonic() + 20
     while resident_mb() - before > 50 and time.monotonic() < deadline:
