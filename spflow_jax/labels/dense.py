@@ -10,6 +10,8 @@ from jaxtyping import Array, Float, Int
 Rows = TypeVar("Rows")
 Results = TypeVar("Results")
 
+_LIFT = 2.0**-10  # Keeps tagged costs clear of the subnormal numbers, which are flushed to zero.
+
 
 def squared_distances(a: Float[Array, "n 3"], b: Float[Array, "m 3"]) -> Float[Array, "n m"]:
     x, y, z = (u[:, None] - v for u, v in zip(a.T, _columns(b), strict=True))
@@ -35,6 +37,17 @@ def row_argmax(scores: Float[Array, "n m"]) -> Int[Array, "n"]:
     width = scores.shape[1]
     best = scores == scores.max(axis=1, keepdims=True)
     return jnp.where(best, jnp.arange(width, dtype=jnp.float32), width - 1).min(axis=1).astype(jnp.int32)
+
+
+def rough_row_minimum(costs: Float[Array, "n m"]) -> tuple[Int[Array, "n"], Float[Array, "n"]]:
+    """Where each row of costs, none below zero, is least, and its value, to about one part in 2²³ / m.
+
+    The column takes the place of each cost's lowest bits, so one reduction finds both.
+    """
+    low_bits = (1 << (costs.shape[1] - 1).bit_length()) - 1
+    tagged = ((costs + _LIFT).view(jnp.int32) & ~low_bits) | jnp.arange(costs.shape[1])
+    least = tagged.view(jnp.float32).min(axis=1)
+    return least.view(jnp.int32) & low_bits, least - _LIFT
 
 
 def map_blocks(function: Callable[[Rows], Results], rows: Rows, size: int) -> Results:

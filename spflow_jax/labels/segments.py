@@ -30,9 +30,13 @@ def find_groups(points: Float[np.ndarray, "n 3"], labels: LabelConfig) -> Int[np
     shares = np.bincount(
         ranks[farthest_points(points, config.pieces - len(segments) + 1)[1:]], minlength=len(segments)
     )
-    groups, used = np.stack([kinds, 1 + ranks, kinds], axis=1, dtype=np.int32), config.first_piece
-    for rows, spare in zip(segments, shares, strict=True):
-        centres = points[rows][farthest_points(points[rows], 1 + spare)]
-        groups[rows, 2] = used + nearest(points[rows], centres, 1)[:, 0]
-        used += 1 + spare
-    return groups
+    centres = np.concatenate(
+        [
+            rows[farthest_points(points[rows], 1 + spare)] if spare else rows[:1]
+            for rows, spare in zip(segments, shares, strict=True)
+        ]
+    )
+    # With the segments set far apart, each point's nearest centre is one of its own segment's.
+    apart = points + np.outer(ranks, (4 * np.ptp(points) + 1, 0, 0))
+    pieces = config.first_piece + nearest(apart, apart[centres], 1)[:, 0]
+    return np.stack([kinds, 1 + ranks, pieces], axis=1, dtype=np.int32)

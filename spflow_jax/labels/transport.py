@@ -11,7 +11,7 @@ from ott.solvers.linear.sinkhorn import Sinkhorn
 
 from spflow_jax.labels.config import LabelConfig, TransportConfig
 from spflow_jax.labels.cost import matching_cost
-from spflow_jax.labels.dense import map_blocks, product, row_argmax
+from spflow_jax.labels.dense import map_blocks, product, rough_row_minimum, row_argmax
 from spflow_jax.types import Cloud
 
 _BLOCK_ROWS = 256  # A block of costs stays in a CPU's cache.
@@ -77,12 +77,10 @@ def match(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
 def match_cheapest(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
     """Each point's cheapest partner, which is enough once the clouds nearly agree. No matrix is kept."""
 
-    def choose(block: Cloud) -> tuple[Int[Array, "b"], Float[Array, "b"]]:
-        scores = -matching_cost(block, target, config.cost)
-        return row_argmax(scores), scores.max(axis=1)
-
-    partner, score = map_blocks(choose, warped, _BLOCK_ROWS)
-    carried = jnp.exp(score / config.transport.epsilon)
+    partner, cost = map_blocks(
+        lambda block: rough_row_minimum(matching_cost(block, target, config.cost)), warped, _BLOCK_ROWS
+    )
+    carried = jnp.exp(-cost / config.transport.epsilon)
     return _matches(warped, target, partner, carried / (carried + config.transport.damping), config)
 
 
