@@ -1,4 +1,4 @@
-"""Time and peak memory of a whole training step with each loss and label refiner.
+"""Time and peak memory of a whole training step with each loss.
 
 python -m experiments.benchmarks.losses [--recipe ft3d_s]
 """
@@ -10,8 +10,7 @@ from experiments.benchmarks.processes import print_table
 from experiments.benchmarks.recipes import RECIPES, whole_step
 
 _VARIANTS = {
-    "Pseudo labels, random walk": (),
-    "Pseudo labels, rigid refiner": ("labels.refiner=rigid",),
+    "Pseudo labels": (),
     "Pseudo labels and cycle consistency": ("loss.cycle_after_epoch=0",),
     "ChamferSmoothCurvature": ("loss.kind=chamfer",),
     "Supervised, or stored labels": ("loss.kind=supervised",),

@@ -43,15 +43,20 @@ def whole_step(recipe: str, steps: int, *overrides: str) -> dict[str, float]:
     return {"step": step, "peak_host_gb": peak / 1000, "first_step": clock[0]}
 
 
+def on_scenes(recipe: str, *overrides: str) -> "RunConfig":
+    from spflow_jax.config import load_config
+
+    return load_config(recipe, [*_SCENES, *RECIPES.get(recipe, ()), *overrides])
+
+
 def first_batch(recipe: str, *overrides: str) -> tuple["RunConfig", "Batch", float]:
     """A recipe, one flat batch of it, and the seconds that the input pipeline takes for a batch."""
     import jax
 
-    from spflow_jax.config import load_config
     from spflow_jax.teaching import load_dataset
     from spflow_jax.training.pipeline import batches
 
-    config = load_config(recipe, [*_SCENES, *RECIPES[recipe], *overrides])
+    config = on_scenes(recipe, *overrides)
     dataset = load_dataset(config.data, "train")
     stream = batches(dataset, config, dataset.axes, 0)
     batch = jax.tree.map(lambda array: array.reshape(-1, *array.shape[3:]), next(stream))

@@ -10,8 +10,6 @@ from jaxtyping import Array, Float, Int
 Rows = TypeVar("Rows")
 Results = TypeVar("Results")
 
-_LIFT = 2.0**-10  # Keeps tagged costs clear of the subnormal numbers, which are flushed to zero.
-
 
 def squared_distances(a: Float[Array, "n 3"], b: Float[Array, "m 3"]) -> Float[Array, "n m"]:
     x, y, z = (u[:, None] - v for u, v in zip(a.T, _columns(b), strict=True))
@@ -40,14 +38,15 @@ def row_argmax(scores: Float[Array, "n m"]) -> Int[Array, "n"]:
 
 
 def rough_row_minimum(costs: Float[Array, "n m"]) -> tuple[Int[Array, "n"], Float[Array, "n"]]:
-    """Where each row of costs, none below zero, is least, and its value, to about one part in 2²³ / m.
+    """Where each row is least, and its value, to about one part in 2²³ / m.
 
-    The column takes the place of each cost's lowest bits, so one reduction finds both.
+    The column takes the place of each cost's lowest bits, so one reduction finds both. A least cost of
+    exactly zero may lose its column, since subnormal numbers are flushed.
     """
     low_bits = (1 << (costs.shape[1] - 1).bit_length()) - 1
-    tagged = ((costs + _LIFT).view(jnp.int32) & ~low_bits) | jnp.arange(costs.shape[1])
+    tagged = (costs.view(jnp.int32) & ~low_bits) | jnp.arange(costs.shape[1])
     least = tagged.view(jnp.float32).min(axis=1)
-    return least.view(jnp.int32) & low_bits, least - _LIFT
+    return least.view(jnp.int32) & low_bits, least
 
 
 def map_blocks(function: Callable[[Rows], Results], rows: Rows, size: int) -> Results:

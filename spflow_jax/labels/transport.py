@@ -15,6 +15,7 @@ from spflow_jax.labels.dense import map_blocks, product, rough_row_minimum, row_
 from spflow_jax.types import Cloud
 
 _BLOCK_ROWS = 256  # A block of costs stays in a CPU's cache.
+_LIFT = 2.0**-10  # Keeps a perfect match's cost above zero.
 
 
 class Matches(NamedTuple):
@@ -68,7 +69,9 @@ def match(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
     """Each warped source point's likeliest partner under the transport plan."""
     kernel = jnp.exp(matching_cost(warped, target, config.cost) * (-1 / config.transport.epsilon))
     row_scaling, column_scaling = sinkhorn_scalings(kernel, config.transport)
-    partner = row_argmax(kernel * column_scaling)  # A row's own scaling cannot move its maximum.
+    plan = kernel * column_scaling  # A row's own scaling cannot move its maximum.
+    # The paper's labels are the matches themselves. A fit through them does not mind near ties.
+    partner = row_argmax(plan) if config.refiner == "walk" else rough_row_minimum(-plan)[0]
     # A row's scaling is its mass over what the kernel carries plus the damping, which takes this share.
     stranded = row_scaling * len(partner) * config.transport.damping
     return _matches(warped, target, partner, jnp.maximum(1 - stranded, 0), config)
@@ -78,9 +81,11 @@ def match_cheapest(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches
     """Each point's cheapest partner, which is enough once the clouds nearly agree. No matrix is kept."""
 
     partner, cost = map_blocks(
-        lambda block: rough_row_minimum(matching_cost(block, target, config.cost)), warped, _BLOCK_ROWS
+        lambda block: rough_row_minimum(matching_cost(block, target, config.cost) + _LIFT),
+        warped,
+        _BLOCK_ROWS,
     )
-    carried = jnp.exp(-cost / config.transport.epsilon)
+    carried = jnp.exp((_LIFT - cost) / config.transport.epsilon)
     return _matches(warped, target, partner, carried / (carried + config.transport.damping), config)
 
 

@@ -71,6 +71,12 @@ def test_label_error_on_flying_things(real_data, share, most):
     )
 
 
+def test_a_point_is_its_own_cheapest_partner():
+    points = make_scene(0, "shapes", 333).source.points
+    cloud = Cloud(points, np.tile(np.float32([0, 0, 1]), (len(points), 1)))
+    assert match_cheapest(cloud, cloud, CONFIG).partner.tolist() == list(range(len(points)))
+
+
 def test_matching_in_blocks_finds_the_cheapest_partners():
     clouds = make_scene(0, "shapes", 333)[:2]
     source, target = (Cloud(cloud.points, estimate_normals(cloud.points)) for cloud in clouds)
