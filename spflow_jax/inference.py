@@ -30,21 +30,21 @@ def load_network(checkpoint: str | Path | None, axes: str | None = None) -> Flow
 
     By default that is the frame of a checkpoint's data; the shipped network guesses it from each source.
     """
-    path = SHIPPED_WEIGHTS if checkpoint is None else Path(checkpoint).expanduser().absolute()
-    network = _load_once(path, *stamps(path))
+    path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
+    return _load_once(path, axes, *stamps(path))
+
+
+@lru_cache(maxsize=4)
+def _load_once(checkpoint: Path | None, axes: str | None, *_stamps: str) -> FlowMethod:
+    """A loop over pairs names the same checkpoint each time, which is read again only if its files change."""
+    network = load_checkpoint(checkpoint or SHIPPED_WEIGHTS)
+    network = replace(network, variables=jax.device_put(network.variables))
     if axes is None and checkpoint is None:
         return lambda source, target: network_method(network, guess_axes(source.points))(source, target)
     if axes is None and network.axes is not None:
         axes = network.data_axes or network.axes
         _log.info("Taking the clouds to have the axes '%s' of the network's training data.", axes)
     return network_method(network, axes)
-
-
-@lru_cache(maxsize=4)
-def _load_once(path: Path, *_stamps: str) -> Network:
-    """A loop over pairs names the same checkpoint each time, which is read again only if its files change."""
-    network = load_checkpoint(path)
-    return replace(network, variables=jax.device_put(network.variables))
 
 
 def network_method(network: Network, axes: str | None = None) -> FlowMethod:

@@ -1,4 +1,4 @@
-"""Work through many files on every core, with few results in memory."""
+"""Work through many files or pairs on every core, with few results in memory."""
 
 import os
 from collections import deque
@@ -11,12 +11,13 @@ Result = TypeVar("Result")
 
 # More threads than this only queue for the interpreter, each holding its data.
 _MOST_THREADS = 16
+_SPARE_THREADS = 2  # They keep the cores busy while others wait for a file or for XLA.
 
 
 def map_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
     """`map` on threads, which runs only a little ahead of its reader."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, _MOST_THREADS)
+    threads = min((cores or 1) + _SPARE_THREADS, _MOST_THREADS)
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Result]] = deque()
     try:

@@ -1,6 +1,7 @@
 """All-pairs arithmetic, written so that XLA fuses it into single passes and never rounds it to TF32."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -9,6 +10,8 @@ from jaxtyping import Array, Float, Int
 
 Rows = TypeVar("Rows")
 Results = TypeVar("Results")
+
+_ACCELERATOR_ROWS = 8192  # Few launches, and still bounded memory for a whole scan.
 
 
 def squared_distances(a: Float[Array, "n 3"], b: Float[Array, "m 3"]) -> Float[Array, "n m"]:
@@ -50,14 +53,15 @@ def rough_row_minimum(costs: Float[Array, "n m"]) -> tuple[Int[Array, "n"], Floa
 
 
 def map_blocks(function: Callable[[Rows], Results], rows: Rows, size: int) -> Results:
-    """Apply a row-wise function to a tree of arrays. A CPU takes `size` rows at a time, for its cache."""
+    """Apply a row-wise function to a tree of arrays in blocks: on a CPU of `size` rows, to fit its cache."""
     count = len(jax.tree.leaves(rows)[0])
 
-    def split(array: Array) -> Array:
-        return jnp.pad(array, ((0, -count % size), (0, 0))).reshape(-1, size, array.shape[1])
+    def in_blocks(size: int, rows: Rows) -> Results:
+        def split(array: Array) -> Array:
+            return jnp.pad(array, ((0, -count % size), (0, 0))).reshape(-1, size, array.shape[1])
 
-    def in_blocks(rows: Rows) -> Results:
         results = jax.lax.map(function, jax.tree.map(split, rows))
         return jax.tree.map(lambda blocks: blocks.reshape(-1, *blocks.shape[2:])[:count], results)
 
-    return jax.lax.platform_dependent(rows, cpu=in_blocks, default=function)
+    cpu, others = (partial(in_blocks, min(count, most)) for most in (size, _ACCELERATOR_ROWS))
+    return jax.lax.platform_dependent(rows, cpu=cpu, default=others)

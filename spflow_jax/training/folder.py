@@ -21,6 +21,7 @@ _FREE_ON_RESUME = (
     "output",
     "data.raw",
     "model.passes",
+    "model.scenery_tolerance",
     "train.epochs",
     "train.steps",
     "train.init_from",

@@ -16,6 +16,7 @@ _DELAY, _DELAY_PER_BYTE = 0.01, 3e-11  # Seconds until a step has taken its bloc
 _GROWTH = 2**24  # Bytes that the process may grow by before the heap is trimmed.
 _HOLE_SIZES = (*(2**power for power in range(24, 10, -1)), *range(1016, 16, -16))
 _TOP_PAD = 2**17  # What glibc leaves free at the heap's end.
+_LARGEST_HEAP = 2**36  # Blocks that glibc maps on their own lie further off, above or below.
 
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 if _libc:
@@ -67,7 +68,7 @@ def _plug_holes(libc: ctypes.CDLL) -> int:
     libc.malloc_trim(0)
     end, borrowed = libc.sbrk(0) & -mmap.PAGESIZE, []
     for size in _HOLE_SIZES:  # Large holes are filled for a moment too, or small blocks would eat them up.
-        while 0 < (address := libc.malloc(size)) < end - _TOP_PAD:
+        while max(end - _LARGEST_HEAP, 0) < (address := libc.malloc(size)) < end - _TOP_PAD:
             if size > mmap.PAGESIZE:
                 borrowed.append(address)
         borrowed.append(address)
