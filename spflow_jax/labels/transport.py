@@ -69,9 +69,13 @@ def match(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
     """Each warped source point's likeliest partner under the transport plan."""
     kernel = jnp.exp(matching_cost(warped, target, config.cost) * (-1 / config.transport.epsilon))
     row_scaling, column_scaling = sinkhorn_scalings(kernel, config.transport)
-    plan = kernel * column_scaling  # A row's own scaling cannot move its maximum.
-    # The paper's labels are the matches themselves. A fit through them does not mind near ties.
-    partner = row_argmax(plan) if config.refiner == "walk" else rough_row_minimum(-plan)[0]
+
+    def likeliest(rows: Float[Array, "b m"]) -> Int[Array, "b"]:
+        plan = rows * column_scaling  # A row's own scaling cannot move its maximum.
+        # The paper's labels are the matches themselves. A fit through them does not mind near ties.
+        return row_argmax(plan) if config.refiner == "walk" else rough_row_minimum(-plan)[0]
+
+    partner = map_blocks(likeliest, kernel, _BLOCK_ROWS)
     # A row's scaling is its mass over what the kernel carries plus the damping, which takes this share.
     stranded = row_scaling * len(partner) * config.transport.damping
     return _matches(warped, target, partner, jnp.maximum(1 - stranded, 0), config)
