@@ -14,7 +14,7 @@ def cache_compilations() -> None:
 
 
 def spare_full_collections() -> None:
-    """Imports make a million lasting objects. Sweeping those, as they come and at exit, takes a second."""
+    """Imports make many lasting objects. Sweeping them, as they come and at exit, takes up to a second."""
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 1000)
     atexit.register(gc.freeze)

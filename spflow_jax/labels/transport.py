@@ -83,7 +83,6 @@ def match(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
 
 def match_cheapest(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
     """Each point's cheapest partner, which is enough once the clouds nearly agree. No matrix is kept."""
-
     partner, cost = map_blocks(
         lambda block: rough_row_minimum(matching_cost(block, target, config.cost) + _LIFT),
         warped,
