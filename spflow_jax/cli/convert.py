@@ -25,9 +25,10 @@ def run(arguments: Namespace) -> None:
         raise SpflowError(f"Cannot write {arguments.output}. End the name with .npz.")
     if arguments.points is not None and arguments.points < 1:
         raise SpflowError(f"--points is {arguments.points}. It must be 1 or more.")
-    network = load_checkpoint(arguments.checkpoint)
     if arguments.axes:
         basis(arguments.axes)
+    network = load_checkpoint(arguments.checkpoint)
+    if arguments.axes:
         network = replace(network, axes=arguments.axes, data_axes=None)
     write_weights(arguments.output, replace(network, points=arguments.points or network.points))
     print(f"Wrote {arguments.output}.")

@@ -66,8 +66,8 @@ class Predictor(NamedTuple):
         variables, config, size = self
         graph = build_graph(source, target, config, spread=False)
         features = _encode(variables, stack([graph]), config)
-        # One block size serves every cloud, so nothing compiles again.
         spread = build_spread(queries, graph.source.centres, config)
+        # One block size serves every cloud, so nothing compiles again.
         padded = (np.pad(part, ((0, -len(queries) % size), (0, 0))) for part in spread)
         blocks = zip(*(part.reshape(-1, 1, size, part.shape[1]) for part in padded), strict=True)
         flows = [_decode(variables, features, Spread(*block), config) for block in blocks]

@@ -52,6 +52,17 @@ def with_passes(network, passes, **changes):
     return network_method(replace(network, config=replace(network.config, passes=passes, **changes)))
 
 
+def test_a_second_pass_starts_from_the_warped_source(monkeypatch):
+    monkeypatch.setattr("spflow_jax.models.passes.random_rows", lambda size, count, rng: np.arange(count))
+    source, target, _ = make_scene(1, "shapes", 2048)
+    shipped = load_checkpoint(SHIPPED_WEIGHTS)
+    once, twice = (with_passes(shipped, passes, scenery_tolerance=0) for passes in (1, 2))
+    first = once(source, target)
+    np.testing.assert_allclose(
+        twice(source, target), first + once(Cloud(source.points + first), target), atol=1e-4
+    )
+
+
 def street_error(method, arrange=lambda points: slice(None)):
     errors = []
     for seed in range(10_000, 10_004):
