@@ -51,7 +51,7 @@ def read_pytorch(path: Path) -> Network:
     try:
         import torch
     except ImportError as error:
-        raise SpflowError(f"Reading {path} needs PyTorch: pip install 'torch>=2.6'") from error
+        raise SpflowError(f"Reading {path} needs PyTorch: pip install 'torch>=2.16'") from error
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True)
         # DataParallel saves every key under "module.".

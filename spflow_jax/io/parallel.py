@@ -4,17 +4,15 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # More threads than this only queue for the interpreter, each holding its data.
 _MOST_THREADS = 16
 _SPARE_THREADS = 2  # They keep the cores busy while others wait for a file or for XLA.
 
 
-def map_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+def map_in_order[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
     """`map` on threads, which runs only a little ahead of its reader."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min((cores or 1) + _SPARE_THREADS, _MOST_THREADS)

@@ -2,14 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
-
-Rows = TypeVar("Rows")
-Results = TypeVar("Results")
 
 _ACCELERATOR_ROWS = 8192  # Few launches, and still bounded memory for a whole scan.
 
@@ -52,7 +48,7 @@ def rough_row_minimum(costs: Float[Array, "n m"]) -> tuple[Int[Array, "n"], Floa
     return least.view(jnp.int32) & low_bits, least
 
 
-def map_blocks(function: Callable[[Rows], Results], rows: Rows, size: int) -> Results:
+def map_blocks[Rows, Results](function: Callable[[Rows], Results], rows: Rows, size: int) -> Results:
     """Apply a row-wise function to a tree of arrays in blocks: on a CPU of `size` rows, to fit its cache."""
     count = len(jax.tree.leaves(rows)[0])
 

@@ -1,7 +1,7 @@
 """The network's neighbourhoods. They depend on the points alone, so the host finds them ahead of the step."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,6 @@ from spflow_jax.io.parallel import map_in_order
 from spflow_jax.models.config import ModelConfig
 from spflow_jax.types import HostOrDevice
 
-Tree = TypeVar("Tree")
 Rows = Int[HostOrDevice, "*batch centres k"]
 
 
@@ -87,7 +86,7 @@ def _pyramid(
     return Pyramid(centres, offsets, tuple(further))
 
 
-def stack(examples: Sequence[Tree]) -> Tree:
+def stack[Tree](examples: Sequence[Tree]) -> Tree:
     """Equally shaped graphs, or other trees of arrays, as one batch."""
     return jax.tree.map(lambda *arrays: np.stack(arrays), *examples)
 
