@@ -34,11 +34,16 @@ def conversion(old: str, new: str) -> Float[np.ndarray, "3 3"]:
     return basis(old) @ basis(new).T
 
 
-def guess_axes(points: Float[np.ndarray, "n 3"]) -> str:
-    """The usual frame for the vertical that a scan's shape suggests: it is flat, and heavy at the bottom."""
+def vertical_axis(points: Float[np.ndarray, "n 3"]) -> tuple[int, bool]:
+    """Which of x, y and z is vertical, and whether it points up: a scan is flat, and heavy at the bottom."""
     sample = points[:: max(len(points) // 5000, 1)].astype(np.float64)
     low, high = np.quantile(sample, (0.02, 0.98), axis=0)
     vertical = int(np.argmin(high - low))
     heights = sample.clip(low, high)[:, vertical]
-    frame = ("ulf", CAMERA, VELODYNE)[vertical]
-    return frame.replace("u", "d") if ((heights - heights.mean()) ** 3).sum() < 0 else frame
+    return vertical, bool(((heights - heights.mean()) ** 3).sum() >= 0)
+
+
+def guess_axes(points: Float[np.ndarray, "n 3"]) -> str:
+    """The usual frame for a scan's `vertical_axis`."""
+    vertical, upward = vertical_axis(points)
+    return ("ulf", CAMERA, VELODYNE)[vertical].replace("u", "u" if upward else "d")

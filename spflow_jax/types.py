@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 Vectors = Float[np.ndarray, "*batch n 3"]
 # For arrays that NumPy makes on the host and a compiled step then reads as JAX arrays.
@@ -37,3 +37,20 @@ class Pair(NamedTuple):
 
 # Takes a source and a target of any size, with finite rows, and gives one vector per source row.
 FlowMethod = Callable[[Cloud, Cloud], Vectors]
+
+
+def valid_rows(*fields: Float[np.ndarray, "n 3"] | None) -> Bool[np.ndarray, "n"]:
+    """The rows that hold a measurement in every given field.
+
+    Exporters mark a missing return with the largest float as well as with NaN.
+    """
+    columns = (column for field in fields if field is not None for column in field.T)
+    return np.logical_and.reduce([np.abs(column) < np.float32(1e12) for column in columns])
+
+
+def is_rigid(matrix: Float[np.ndarray, "..."]) -> bool:
+    """Whether this is a 4 × 4 rotation and translation, to within the rounding of a text file."""
+    if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or not np.allclose(matrix[3], (0, 0, 0, 1)):
+        return False
+    rotation = matrix[:3, :3]
+    return bool(np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-2) and np.linalg.det(rotation) > 0)

@@ -1,6 +1,6 @@
 """A network and a run small enough to compile in a moment."""
 
-from spflow_jax.config import load_config
+from spflow_jax.training.config_files import load_config
 
 SETTINGS = (
     "data.name=synthetic",

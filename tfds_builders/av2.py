@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from spflow_jax.data.argoverse import Log, label_files
+from spflow_jax.data.config import DatasetConfig
+from spflow_jax.data.dataset import Annotation
+from spflow_jax.data.protocol import Protocol
 from spflow_jax.io.clouds import read_cloud
 from spflow_jax.types import Cloud
 from tfds_builders.base import PairBuilder
-from tfds_builders.config import DatasetConfig
 from tfds_builders.cuts import DEPTH_LIMIT
 from tfds_builders.layouts import entry, locate, number, numbered
-from tfds_builders.protocol import Protocol
-from tfds_builders.records import Annotation, Entry, RawPair
-from tfds_builders.sweeps import GROUND_CODE, Sweep, prepare_sweep, remembering, sweep_pair
+from tfds_builders.records import Entry, RawPair
+from tfds_builders.sweeps import Sweep, prepare_sweep, remembering, sweep_pair
 
 # Sweeps come every 0.1 s. A longer gap means that one between them is missing.
 _LONGEST_GAP_NS = 150_000_000
@@ -34,10 +35,6 @@ class SpflowAv2(PairBuilder):
         "square |x|, |y| < 35 m"
     )
     OPTIONS = ("remove_ground",)
-
-    @property
-    def code(self) -> tuple[str, ...]:
-        return GROUND_CODE if self.settings.remove_ground and self.split != "test" else ()
 
     @classmethod
     def find(cls, config: DatasetConfig) -> dict[str, list[Entry]]:

@@ -11,21 +11,20 @@ from typing import Any, ClassVar
 
 from tqdm import tqdm
 
-import spflow_jax
 from spflow_jax.axes import VELODYNE
+from spflow_jax.data.config import DatasetConfig
+from spflow_jax.data.dataset import Dataset, Teacher
+from spflow_jax.data.protocol import Protocol
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.cache import cache_folder
 from spflow_jax.io.parallel import map_in_order
-from tfds_builders.config import DatasetConfig
-from tfds_builders.dataset import Dataset
-from tfds_builders.protocol import Protocol
-from tfds_builders.records import FEWEST_POINTS, FIELDS, Entry, Record, Teacher, Thinning, make_record
+from spflow_jax.io.signatures import signature
+from tfds_builders.records import FEWEST_POINTS, FIELDS, Entry, Record, Thinning, make_record
 from tfds_builders.storage import RecordStore, Shard
 
 log = logging.getLogger("spflow_jax.datasets")
 
 _FINGERPRINTED = ("source_points", "target_points", "source_colors", "target_colors", "teaching_flow")
-_TEACHER_CODE = ("teaching.py", "estimation.py", "estimator/*.py", "geometry/*.py")
 
 
 class PairBuilder(RecordStore):
@@ -78,18 +77,14 @@ class PairBuilder(RecordStore):
         self, settings: DatasetConfig, split: str, entries: list[Entry], teacher: Teacher | None = None
     ) -> None:
         self.settings, self.split, self.teacher = settings, split, teacher
-        stamps = {path: _stamp(path) for path in dict.fromkeys(path for e in entries for path in e.files)}
-        self.entries = [entry for entry in entries if all(stamps[path] for path in entry.files)]
-        if absent := next((path for path, stamp in stamps.items() if stamp is None), None):
+        files = dict.fromkeys(path for entry in entries for path in entry.files)
+        signatures = {path: signature(path) if path.exists() else None for path in files}
+        self.entries = [entry for entry in entries if all(signatures[path] for path in entry.files)]
+        if absent := next((path for path, digest in signatures.items() if digest is None), None):
             if not self.entries:
                 raise self.missing(f"{absent} is missing")
             log.warning("Found %d of %d pairs whole: %s is missing.", len(self.entries), len(entries), absent)
-        super().__init__(cache_folder() / "datasets" / f"{settings.name}-{split}-{self._digest(stamps)}")
-
-    @property
-    def code(self) -> tuple[str, ...]:
-        """Files of spflow_jax with algorithms that decide what is stored, and that releases may improve."""
-        return ()
+        super().__init__(cache_folder() / "datasets" / f"{settings.name}-{split}-{self._digest(signatures)}")
 
     @property
     def axes(self) -> str:
@@ -130,17 +125,13 @@ class PairBuilder(RecordStore):
             )
         return dataset
 
-    def _digest(self, stamps: Mapping[Path, tuple[int, ...] | None]) -> str:
+    def _digest(self, signatures: Mapping[Path, str | None]) -> str:
         """Changes with anything that the stored records depend on."""
         options = [getattr(self.settings, option) for option in self.OPTIONS]
         taught_by = self.teacher and self.settings.teacher
         names = [entry.name for entry in self.entries]
-        files = [(str(path), stamp) for path, stamp in stamps.items()]
-        digest = hashlib.sha256(ascii((options, taught_by, names, files)).encode())
-        for pattern in self.code + (_TEACHER_CODE if self.teacher else ()):
-            for module in sorted(Path(spflow_jax.__file__).parent.glob(pattern)):
-                digest.update(module.read_bytes())
-        return digest.hexdigest()[:16]
+        files = [(str(path), digest) for path, digest in signatures.items()]
+        return hashlib.sha256(ascii((options, taught_by, names, files)).encode()).hexdigest()[:16]
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Shard]]:
         return {self.split: self.shards(self._records(), len(self.entries))}
@@ -177,12 +168,3 @@ class PairBuilder(RecordStore):
             fingerprint=digest.hexdigest()[:16],
             axes=self.axes,
         )
-
-
-def _stamp(path: Path) -> tuple[int, ...] | None:
-    """The change time gives away a rewrite that keeps a file's size and date."""
-    try:
-        stat = path.stat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

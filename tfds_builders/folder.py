@@ -7,14 +7,14 @@ from pathlib import Path
 
 from natsort import natsorted
 
+from spflow_jax.data.config import DatasetConfig
+from spflow_jax.data.protocol import Protocol
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.clouds import list_clouds, read_cloud
 from tfds_builders.base import PairBuilder
-from tfds_builders.config import DatasetConfig
 from tfds_builders.layouts import entry
-from tfds_builders.protocol import Protocol
 from tfds_builders.records import FEWEST_POINTS, Entry, RawPair
-from tfds_builders.sweeps import GROUND_CODE, prepare_sweep, remembering, sweep_pair
+from tfds_builders.sweeps import prepare_sweep, remembering, sweep_pair
 
 log = logging.getLogger("spflow_jax.datasets")
 
@@ -41,10 +41,6 @@ class SpflowFolder(PairBuilder):
 
         pairs = (pair for sequence in _sequences(root) for pair in pairwise(sequence))
         return {"train": [entry(a.relative_to(root).as_posix(), read, a, b) for a, b in pairs]}
-
-    @property
-    def code(self) -> tuple[str, ...]:
-        return GROUND_CODE if self.settings.remove_ground else ()
 
     @property
     def axes(self) -> str:

@@ -6,14 +6,14 @@ from typing import ClassVar
 import numpy as np
 
 from spflow_jax.axes import CAMERA
+from spflow_jax.data.config import DatasetConfig
+from spflow_jax.data.protocol import Protocol
 from spflow_jax.io.arrays import read_corresponding
 from spflow_jax.io.flying_things import raw_files, read_points
 from spflow_jax.types import Vectors
 from tfds_builders.base import PairBuilder
-from tfds_builders.config import DatasetConfig
 from tfds_builders.cuts import corresponding_pair
 from tfds_builders.layouts import entry, locate, numbered
-from tfds_builders.protocol import Protocol
 from tfds_builders.records import Entry, RawPair, Thinning
 
 _TO_CAMERA = np.array([-1, 1, -1], np.float32)

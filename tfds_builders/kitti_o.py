@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import ClassVar
 
+from spflow_jax.data.config import DatasetConfig
+from spflow_jax.data.protocol import Protocol
 from spflow_jax.io.arrays import read_flow_archive
 from spflow_jax.types import Cloud
 from tfds_builders.base import PairBuilder
-from tfds_builders.config import DatasetConfig
 from tfds_builders.cuts import DEPTH_LIMIT
 from tfds_builders.layouts import entry, locate, numbered, numbers
-from tfds_builders.protocol import Protocol
 from tfds_builders.records import Entry, RawPair
 
 KITTI_T = numbers(

@@ -7,16 +7,16 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from jaxtyping import Bool
 
+from spflow_jax.data.config import DatasetConfig
+from spflow_jax.data.protocol import Protocol
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.arrays import read_tables, reading
 from spflow_jax.io.clouds import read_cloud
 from spflow_jax.io.kitti import camera_view
 from spflow_jax.types import Cloud
 from tfds_builders.base import PairBuilder
-from tfds_builders.config import DatasetConfig
 from tfds_builders.cuts import DEPTH_LIMIT
 from tfds_builders.layouts import entry, locate, number, numbered, numbers
-from tfds_builders.protocol import Protocol
 from tfds_builders.records import Entry, RawPair
 from tfds_builders.sweeps import Sweep, remembering, sweep_pair, with_normals
 

@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import ClassVar
 
 from spflow_jax.axes import CAMERA
+from spflow_jax.data.config import DatasetConfig
+from spflow_jax.data.protocol import Protocol
 from spflow_jax.io.arrays import read_corresponding
 from spflow_jax.io.kitti import read_scene, scene_files
 from spflow_jax.types import Vectors
 from tfds_builders.base import PairBuilder
-from tfds_builders.config import DatasetConfig
 from tfds_builders.cuts import GROUND_HEIGHT, corresponding_pair
 from tfds_builders.layouts import entry, locate, numbered, numbers
-from tfds_builders.protocol import Protocol
 from tfds_builders.records import Entry, RawPair
 
 # These scenes come from drives that KITTI has not published.

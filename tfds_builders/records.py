@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool
 
+from spflow_jax.data.dataset import Annotation, Teacher
 from spflow_jax.errors import SpflowError
-from spflow_jax.types import Cloud, Vectors
+from spflow_jax.types import Cloud, Vectors, valid_rows
 
 log = logging.getLogger("spflow_jax.datasets")
 
@@ -28,24 +29,6 @@ FIELDS: dict[str, tuple[tuple[int, ...], type]] = {
     "annotation_scored": ((), np.bool_),
 }
 Record = dict[str, np.ndarray]
-
-
-class Teaching(NamedTuple):
-    """An estimator's flow for each source point, and its confidence in [0, 1]. Never true flow."""
-
-    flow: Vectors
-    confidence: Float[np.ndarray, "n"]
-
-
-class Annotation(NamedTuple):
-    """What scoring by class needs to know of each source point. Methods never see it."""
-
-    ego_flow: Vectors
-    category: UInt8[np.ndarray, "n"]
-    scored: Bool[np.ndarray, "n"]
-
-
-Teacher = Callable[[Cloud, Cloud], Teaching]
 
 
 class RawPair(NamedTuple):
@@ -75,16 +58,10 @@ class Thinning:
     normal_radius: float = np.inf
 
 
-def finite_rows(*fields: np.ndarray | None) -> Bool[np.ndarray, "n"]:
-    """The rows that are finite in every field that is given."""
-    columns = (column for field in fields if field is not None for column in field.T)
-    return np.logical_and.reduce([np.isfinite(column) for column in columns])
-
-
 def make_record(entry: Entry, thinning: Thinning, teacher: Teacher | None) -> tuple[Record | None, int]:
     """The record, or None when too few points are left, and the number of non-finite rows dropped."""
     raw = entry.read()
-    source_finite, target_finite = finite_rows(*raw.source, raw.flow), finite_rows(*raw.target)
+    source_finite, target_finite = valid_rows(*raw.source, raw.flow), valid_rows(*raw.target)
     dropped = int((~source_finite).sum() + (~target_finite).sum())
     # Rows correspond in some raw files. Each cloud gets an order of its own before anything else sees it.
     rng = np.random.default_rng(zlib.crc32(entry.name.encode(errors="replace")))

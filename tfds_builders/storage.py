@@ -9,12 +9,8 @@ from typing import Any
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from filelock import BaseFileLock, FileLock
-from tensorflow_datasets.core.utils import gcs_utils
 
 from tfds_builders.records import FIELDS, Record
-
-gcs_utils._is_gcs_disabled = True
-tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
 
 _PAIRS_PER_SHARD = 1024
 Shard = Callable[[], Iterator[tuple[int, Record]]]
@@ -46,8 +42,9 @@ class RecordStore(tfds.core.ShardBasedBuilder):
     Shards are written as they come. TFDS's usual builder would sort an unshuffled split in memory, whole.
     """
 
-    # The format version. Raise it when a field or a builder's rule changes, and older builds are redone.
-    VERSION = tfds.core.Version("1.0.0")
+    # The content version. Raise it when what is stored changes: a field, a cut, the scenes, the ground or
+    # the teacher. Older builds are then redone.
+    VERSION = tfds.core.Version("1.1.0")
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
-from spflow_jax.types import Cloud
-from tfds_builders.records import FEWEST_POINTS, RawPair, finite_rows
+from spflow_jax.types import Cloud, valid_rows
+from tfds_builders.records import FEWEST_POINTS, RawPair
 
-GROUND_CODE = ("geometry/*.py",)
 # Beyond this distance from the origin, coordinates are a map's. Within it float32 resolves 0.1 mm.
 _MAP_DISTANCE = 1000.0
 _SWEEPS_REMEMBERED = 20
@@ -25,7 +24,7 @@ class Sweep(NamedTuple):
 
 def prepare_sweep(cloud: Cloud, remove_ground: bool) -> Sweep:
     """A cloud with its ground found, if that is to be removed."""
-    finite = finite_rows(cloud.points)
+    finite = valid_rows(cloud.points)
     ground = np.zeros(len(finite), bool)
     if remove_ground and finite.sum() >= FEWEST_POINTS:
         from spflow_jax.geometry.ground import find_ground  # Only a build waits for numba.
@@ -38,7 +37,7 @@ def with_normals(cloud: Cloud, ground: Bool[np.ndarray, "n"]) -> Sweep:
     """Normals of the points that will be stored. A file's own may be zero, or not of unit length."""
     from spflow_jax.geometry.normals import estimate_normals  # Only a build waits for numba.
 
-    kept, normals = finite_rows(cloud.points) & ~ground, np.zeros((len(ground), 3), np.float32)
+    kept, normals = valid_rows(cloud.points) & ~ground, np.zeros((len(ground), 3), np.float32)
     if kept.any():
         normals[kept] = estimate_normals(cloud.points[kept])
     return Sweep(cloud._replace(normals=normals), ground)
@@ -64,7 +63,7 @@ def remembering(read: Callable[..., Sweep]) -> Callable[..., Sweep]:
 def sweep_pair(source: Sweep, target: Sweep) -> RawPair:
     """Map coordinates move to the origin, both clouds alike, before they are rounded to float32."""
     clouds = [source.cloud, target.cloud]
-    points = source.cloud.points[finite_rows(source.cloud.points)]
+    points = source.cloud.points[valid_rows(source.cloud.points)]
     centre = np.median(points, axis=0).astype(np.float64) if len(points) else np.zeros(3)
     if np.abs(centre).max() > _MAP_DISTANCE:
         clouds = [cloud._replace(points=cloud.points - centre.round()) for cloud in clouds]

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from spflow_jax.data.config import DatasetConfig
+from spflow_jax.data.protocol import Protocol
 from tfds_builders.base import PairBuilder
-from tfds_builders.config import DatasetConfig
-from tfds_builders.protocol import Protocol
 from tfds_builders.records import Entry, RawPair
 
 _HELD_OUT_SCENES = 32
@@ -17,10 +17,6 @@ class SpflowSynthetic(PairBuilder):
     MANUAL_DOWNLOAD_INSTRUCTIONS = "nothing: these scenes are generated."
     PROTOCOL = Protocol("every point of scenes that training never sees")
     OPTIONS = ("scene_points",)
-
-    @property
-    def code(self) -> tuple[str, ...]:
-        return ("data/synthetic/*.py",)
 
     @classmethod
     def find(cls, config: DatasetConfig) -> dict[str, list[Entry]]:

@@ -17,7 +17,7 @@ _HEADER = ("Data set", "Pairs", "Build (s)", "Stored (MB)", "Reopen (ms)", "Read
 
 def measure(name: str, raw: str, teacher: str) -> list[str]:
     start = time.perf_counter()
-    from spflow_jax.teaching import load_dataset
+    from spflow_jax.training.distillation import load_dataset
     from tfds_builders import DatasetConfig, splits
 
     config = DatasetConfig(name, raw or None, teacher=teacher or None)

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from experiments.benchmarks.processes import best_seconds, call, launch, print_table
-from spflow_jax.methods import METHODS
+from spflow_jax.methods.registry import METHODS
 
 SECTIONS = ("start", "read", "estimate", "write", "show")
 SIZES = ("small", "sweep", "huge")
@@ -78,7 +78,7 @@ def warm_seconds(section: str, variant: str, checkpoint: str = "") -> float:
         return best_seconds(lambda: estimate(source, target, variant, checkpoint or None))
 
     from spflow_jax.io.flows import read_flow, write_flow
-    from spflow_jax.pictures import save_flow_picture
+    from spflow_jax.viz import save_flow_picture
 
     result = SimpleNamespace(**read_flow("flow.npz"))
     if section == "write":

@@ -52,6 +52,6 @@ def best_seconds(work: Callable[[], object]) -> float:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     rows = list(rows)
-    from spflow_jax.evaluation import markdown_table  # Only once every child has ended.
+    from spflow_jax.evaluation.scoring import markdown_table  # Only once every child has ended.
 
     print(markdown_table(header, rows))

@@ -44,7 +44,7 @@ def whole_step(recipe: str, steps: int, *overrides: str) -> dict[str, float]:
 
 
 def on_scenes(recipe: str, *overrides: str) -> "RunConfig":
-    from spflow_jax.config import load_config
+    from spflow_jax.training.config_files import load_config
 
     return load_config(recipe, [*_SCENES, *RECIPES.get(recipe, ()), *overrides])
 
@@ -53,7 +53,7 @@ def first_batch(recipe: str, *overrides: str) -> tuple["RunConfig", "Batch", flo
     """A recipe, one flat batch of it, and the seconds that the input pipeline takes for a batch."""
     import jax
 
-    from spflow_jax.teaching import load_dataset
+    from spflow_jax.training.distillation import load_dataset
     from spflow_jax.training.pipeline import batches
 
     config = on_scenes(recipe, *overrides)
@@ -70,10 +70,10 @@ def parts(recipe: str) -> dict[str, float]:
     """Median seconds for a batch. Prediction starts from bare points and uses threads, as scoring does."""
     import jax
 
-    from spflow_jax.checkpoints.network import Network
-    from spflow_jax.inference import network_method
     from spflow_jax.io.parallel import map_in_order
     from spflow_jax.labels.generator import label_batch
+    from spflow_jax.methods.network import network_method
+    from spflow_jax.models.checkpoints.network import Network
     from spflow_jax.models.flownet3d import initial_variables
     from spflow_jax.types import Cloud
 

@@ -20,7 +20,7 @@ _TURNS, _STEPS, _UNTIMED = 6, 5, 2  # A turn's first steps use batches that were
 def _steps(recipe: str, refiner: str) -> Generator[None, None, None]:
     import jax
 
-    from spflow_jax.teaching import load_dataset
+    from spflow_jax.training.distillation import load_dataset
     from spflow_jax.training.pipeline import batches
     from spflow_jax.training.start import find_start
     from spflow_jax.training.state import learning_rate, make_optimizer
@@ -40,7 +40,7 @@ def _steps(recipe: str, refiner: str) -> Generator[None, None, None]:
 
 
 def step_seconds(recipe: str) -> list[float]:
-    from spflow_jax.training.heap import keep_freed_memory
+    from spflow_jax.cli.runtime import keep_freed_memory
 
     keep_freed_memory()
     with closing(_steps(recipe, "walk")) as walk, closing(_steps(recipe, "rigid")) as rigid:

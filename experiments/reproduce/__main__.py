@@ -47,7 +47,7 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
 
 def run(arguments: argparse.Namespace) -> None:
     from experiments.reproduce import ablation, figures, tables
-    from spflow_jax.methods import load_method
+    from spflow_jax.methods.estimation import load_method
     from tfds_builders import load
 
     dataset, limit = load(dataset_config(arguments), arguments.split), arguments.limit

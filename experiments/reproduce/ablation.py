@@ -9,10 +9,10 @@ from tqdm import tqdm
 
 from experiments.reproduce.labelling import make_labels, sample_size, samples
 from experiments.reproduce.tables import PUBLISHED_BASELINES
-from spflow_jax.evaluation import chosen_pairs, markdown_table
+from spflow_jax.evaluation.metrics import flow_metrics
+from spflow_jax.evaluation.scoring import chosen_pairs, markdown_table
 from spflow_jax.labels.config import RECIPES, CostConfig, LabelConfig, TransportConfig, WalkConfig
 from spflow_jax.labels.generator import Labels
-from spflow_jax.metrics import flow_metrics
 from spflow_jax.types import FlowMethod, Pair
 from tfds_builders import Dataset
 

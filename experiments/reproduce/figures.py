@@ -14,10 +14,10 @@ from experiments.reproduce.ablation import NO_WALK, PLGA
 from experiments.reproduce.labelling import make_labels, samples
 from spflow_jax.axes import conversion
 from spflow_jax.errors import SpflowError
-from spflow_jax.evaluation import chosen_pairs
-from spflow_jax.metrics import accurate, flow_metrics
-from spflow_jax.pictures.view import SOURCE_COLOR, TARGET_COLOR
+from spflow_jax.evaluation.metrics import accurate, flow_metrics
+from spflow_jax.evaluation.scoring import chosen_pairs
 from spflow_jax.types import FlowMethod, Pair, Vectors
+from spflow_jax.viz.view import SOURCE_COLOR, TARGET_COLOR
 from tfds_builders import Dataset
 
 RIGHT_COLOR, WRONG_COLOR = "#00b020", "#f01010"

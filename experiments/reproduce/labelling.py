@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from spflow_jax.evaluation import chosen_pairs, protocol_samples
+from spflow_jax.evaluation.scoring import chosen_pairs, protocol_samples
 from spflow_jax.labels.config import LabelConfig
 from spflow_jax.labels.generator import Labels, label_pair
 from spflow_jax.labels.segments import find_groups

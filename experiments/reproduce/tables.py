@@ -1,8 +1,9 @@
 """Scores beside the published ones."""
 
-from spflow_jax.evaluation import SCORE_COLUMNS, Scores, evaluate, markdown_table, score_cells
-from spflow_jax.methods import load_method, zero_flow
-from spflow_jax.metrics import Metrics
+from spflow_jax.evaluation.metrics import Metrics
+from spflow_jax.evaluation.scoring import SCORE_COLUMNS, Scores, evaluate, markdown_table, score_cells
+from spflow_jax.methods.baselines.zero import zero_flow
+from spflow_jax.methods.estimation import load_method
 from spflow_jax.types import FlowMethod
 from tfds_builders import Dataset
 

@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = import_module(f"spflow_jax.cli.{name}")
             command.add_arguments(subparser)
     arguments = parser.parse_args(words)
-    from spflow_jax.runtime import cache_compilations, spare_full_collections
+    from spflow_jax.cli.runtime import cache_compilations, spare_full_collections
 
     cache_compilations()
     spare_full_collections()

@@ -18,8 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from spflow_jax.axes import basis
-    from spflow_jax.checkpoints import load_checkpoint
-    from spflow_jax.checkpoints.network import write_weights
+    from spflow_jax.models.checkpoints import load_checkpoint
+    from spflow_jax.models.checkpoints.network import write_weights
 
     if arguments.output.suffix.lower() != ".npz":
         raise SpflowError(f"Cannot write {arguments.output}. End the name with .npz.")

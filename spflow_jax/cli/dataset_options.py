@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from dataclasses import fields
 
-from tfds_builders.config import DATASETS, SCENE_KINDS, SPLITS, DatasetConfig
+from spflow_jax.data.config import DATASETS, SCENE_KINDS, SPLITS, DatasetConfig
 
 
 def add_dataset_options(parser: ArgumentParser, default_split: str) -> None:

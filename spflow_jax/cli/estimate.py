@@ -49,7 +49,7 @@ def _run_pair(arguments: Namespace) -> int:
 
 
 def _run_sequence(arguments: Namespace) -> int:
-    from spflow_jax.sequences import estimate_sequence
+    from spflow_jax.logs.folder import estimate_sequence
 
     if arguments.ego_motion:
         raise SpflowError("--ego-motion is for two scans. For a folder, give --poses.")

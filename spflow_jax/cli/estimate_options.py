@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from spflow_jax.errors import SpflowError
 
 if TYPE_CHECKING:
-    from spflow_jax.estimation import FlowEstimate
+    from spflow_jax.methods.estimation import FlowEstimate
     from spflow_jax.types import Cloud
 
 
@@ -31,9 +31,9 @@ def add_estimate_options(parser: ArgumentParser) -> None:
 
 def estimate_files(arguments: Namespace) -> tuple["Cloud", "Cloud", "FlowEstimate"]:
     """The source and target that the arguments name, and the flow between them."""
-    from spflow_jax.estimation import MOST_POINTS, estimate
     from spflow_jax.io.clouds import read_cloud
     from spflow_jax.io.poses import read_motions, read_poses
+    from spflow_jax.methods.estimation import MOST_POINTS, estimate
 
     known = None
     if arguments.poses:

@@ -15,9 +15,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from spflow_jax.evaluation import evaluate, format_table
-    from spflow_jax.methods import load_method, method_name, zero_flow
-    from tfds_builders import load
+    from spflow_jax.data.catalogue import load
+    from spflow_jax.evaluation.scoring import evaluate, format_table
+    from spflow_jax.methods.baselines.zero import zero_flow
+    from spflow_jax.methods.estimation import load_method
+    from spflow_jax.methods.registry import method_name
 
     name = method_name(arguments.method, arguments.checkpoint)
     dataset = load(dataset_config(arguments), arguments.split)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from spflow_jax.cli.dataset_options import add_dataset_options, dataset_config
-from tfds_builders.config import TEACHERS
+from spflow_jax.data.config import TEACHERS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,8 +15,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from spflow_jax.teaching import load_dataset
-    from tfds_builders import splits
+    from spflow_jax.data.catalogue import splits
+    from spflow_jax.training.distillation import load_dataset
 
     config = dataset_config(arguments)
     for split in [arguments.split] if arguments.split else splits(config):

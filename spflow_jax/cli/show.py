@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> None:
 
     from spflow_jax.io.clouds import read_cloud
     from spflow_jax.io.flows import read_flow
-    from spflow_jax.pictures import check_picture_path, save_flow_picture
+    from spflow_jax.viz import check_picture_path, save_flow_picture
 
     check_picture_path(arguments.output)
     truth = read_flow(arguments.truth)["flow"] if arguments.truth else None

@@ -3,6 +3,9 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
+from spflow_jax.cli.runtime import keep_freed_memory
+from spflow_jax.errors import SpflowError
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -17,17 +20,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from spflow_jax.training.heap import keep_freed_memory
-
+    if sys.platform == "win32":
+        raise SpflowError("Training needs array-record, which has no working build for Windows. Use WSL.")
     keep_freed_memory()
 
     import jax
 
-    from spflow_jax.config import load_config
-    from spflow_jax.evaluation import evaluate, format_table
-    from spflow_jax.inference import network_method
-    from spflow_jax.methods import zero_flow
-    from spflow_jax.teaching import load_dataset
+    from spflow_jax.evaluation.scoring import evaluate, format_table
+    from spflow_jax.methods.baselines.zero import zero_flow
+    from spflow_jax.methods.network import network_method
+    from spflow_jax.training.config_files import load_config
+    from spflow_jax.training.distillation import load_dataset
     from spflow_jax.training.loop import train
 
     config = load_config(arguments.config, arguments.overrides)

@@ -1,4 +1,4 @@
-"""Iterative closest discs: the local search for one rigid motion."""
+"""Iterative closest surfels: the local search for one rigid motion."""
 
 import numba
 import numpy as np
@@ -6,21 +6,21 @@ from jaxtyping import Float
 
 from spflow_jax.geometry.kdtree import Tree
 from spflow_jax.geometry.rigid import Matrix, Points
-from spflow_jax.geometry.surfaces import Discs, match, move_discs
+from spflow_jax.geometry.surfaces import Surfels, match, move_surfels
 
 _SETTLED = 1e-3  # Metres that a step must move the body for another to follow.
 
 
 @numba.njit(cache=True, nogil=True)
 def align(
-    sample: Discs,
+    sample: Surfels,
     weights: Float[np.ndarray, "n"],
-    target: Discs,
+    target: Surfels,
     target_tree: Tree,
-    wanted: Discs,
+    wanted: Surfels,
     wanted_weights: Float[np.ndarray, "m"],
     rival_costs: Float[np.ndarray, "m"],
-    body: Discs,
+    body: Surfels,
     body_tree: Tree,
     start: Matrix,
     expected: Matrix,
@@ -29,7 +29,7 @@ def align(
 ) -> tuple[Matrix, float, float]:
     """The motion near `start` with the least cost, and that cost. It takes one step for each blur.
 
-    The cost has three parts. The `sample` of the body should land on the target. The target discs
+    The cost has three parts. The `sample` of the body should land on the target. The target surfels
     `wanted` should lie on the moved body, unless something else explains them for `rival_costs`.
     And the motion should stay near `expected`: `stiffness` weighs the rotation vector and the shift
     of the body's centre that lie between the two.
@@ -43,20 +43,20 @@ def align(
     for i in range(len(sample)):
         for a in range(3):
             size += (sample[i, a] - middle[0, a]) ** 2 / len(sample)
-    home = move_discs(middle, expected)[0]
+    home = move_surfels(middle, expected)[0]
     while True:
         blur = blurs[min(step, len(blurs) - 1)]
-        centre = move_discs(middle, motion)[0]
+        centre = move_surfels(middle, motion)[0]
         system = np.zeros((6, 7))  # The normal equations, with the gradient as last column.
 
-        moved = move_discs(sample, motion)
+        moved = move_surfels(sample, motion)
         costs, _, errors = match(moved, target, target_tree, blur)
         _accumulate(system, moved, centre, errors, weights, np.eye(4), 1.0)
         cost = 0.0
         for i in range(len(costs)):
             cost += weights[i] * costs[i]
 
-        costs, _, errors = match(move_discs(wanted, _invert(motion)), body, body_tree, blur)
+        costs, _, errors = match(move_surfels(wanted, _invert(motion)), body, body_tree, blur)
         active, saving = wanted_weights.copy(), 0.0
         for i in range(len(costs)):
             saving += wanted_weights[i] * max(rival_costs[i] - costs[i], 0.0)
@@ -74,7 +74,7 @@ def align(
                 system[a, b] += stiffness[a, b]
                 system[a, 6] += stiffness[a, b] * departure[b]
                 cost += departure[a] * stiffness[a, b] * departure[b]
-            # Damping keeps a direction that the discs leave open where it started.
+            # Damping keeps a direction that the surfels leave open where it started.
             system[a, a] += (1 if a >= 3 else size + 0.01) * 0.05 / (0.01 + blur * blur)
         if step >= len(blurs):
             return motion, cost, saving

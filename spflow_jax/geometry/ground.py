@@ -7,7 +7,8 @@ from spflow_jax.geometry.kdtree import build_tree, query_tree
 from spflow_jax.geometry.normals import fit_planes
 from spflow_jax.geometry.rigid import Points, RigidTransform, principal_frame
 from spflow_jax.geometry.segments import components, link_rows
-from spflow_jax.geometry.voxels import spread, thin
+from spflow_jax.geometry.voxels import spread, voxel_downsample
+from spflow_jax.types import valid_rows
 
 _CELL = 0.5  # Metres, like every length here.
 _THICKNESS = 0.2  # Points this close to the ground's surface belong to it.
@@ -23,7 +24,7 @@ _FOOT = 0.1
 def find_ground(points: Points) -> Bool[np.ndarray, "n"]:
     """Which points, in metres, lie on the ground. None do if the cloud shows no ground."""
     ground = np.zeros(len(points), bool)
-    finite = np.isfinite(points).all(1)
+    finite = valid_rows(points)
     if finite.any():
         points = principal_frame(points[finite]).apply(points[finite])
         level = level_frame(points)
@@ -37,7 +38,7 @@ def level_frame(points: Points) -> RigidTransform | None:
 
     The ground is the largest plane that has little behind it and along which the scene spreads out.
     """
-    cells = thin(points, _CELL)[0]
+    cells = voxel_downsample(points, _CELL)[0]
     if len(cells) < _LEAST_CELLS:
         return None
     sample = cells[spread(np.arange(len(cells)), 2000)]
@@ -64,7 +65,7 @@ def level_frame(points: Points) -> RigidTransform | None:
 def on_ground(points: Points) -> Bool[np.ndarray, "n"]:
     """Which points lie on the ground, given in a `level_frame`. It follows slopes away from the plane."""
     footprints, height = points * [1, 1, 0], points[:, 2]
-    columns, column = thin(footprints, _CELL)
+    columns, column = voxel_downsample(footprints, _CELL)
     bottom, top = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
     np.minimum.at(bottom, column, height)
     np.maximum.at(top, column, np.where(height < bottom[column] + _HEADROOM, height, -np.inf))

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from spflow_jax.geometry.kdtree import build_tree, query_tree
 from spflow_jax.geometry.surfaces import Surface
-from spflow_jax.geometry.voxels import cell_ids
+from spflow_jax.geometry.voxels import voxel_ids
 
 Rows = Int[np.ndarray, "rows"]
 
@@ -24,7 +24,7 @@ class Graph(NamedTuple):
 def link_points(surface: Surface, free: Bool[np.ndarray, "n"]) -> Graph:
     """Links the `free` points to their neighbours, and sparsely across the gaps in a scanned object."""
     rows = np.flatnonzero(free)
-    hubs = rows[np.unique(cell_ids(surface.points[rows], 0.4), return_index=True)[1]]
+    hubs = rows[np.unique(voxel_ids(surface.points[rows], 0.4), return_index=True)[1]]
     far = query_tree(build_tree(surface.points[hubs]), surface.points[hubs], 9, 1.5)[:, 1:]
     near = surface.neighbours[rows, 1:7]
     first = np.concatenate([np.repeat(rows, near.shape[1]), np.repeat(hubs, far.shape[1])])

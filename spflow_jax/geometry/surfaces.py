@@ -1,6 +1,6 @@
-"""A cloud as small oriented discs, and how well a point lies on one.
+"""A cloud as small oriented surfels, and how well a point lies on one.
 
-Two scans never sample a surface at the same places. Measuring to a disc, not to its centre, keeps
+Two scans never sample a surface at the same places. Measuring to a surfel, not to its centre, keeps
 the scan pattern from passing for motion, while the rims still show where a surface ends.
 """
 
@@ -13,23 +13,23 @@ from jaxtyping import Bool, Float, Int
 from spflow_jax.geometry.kdtree import Tree, build_tree, query_tree
 from spflow_jax.geometry.normals import fit_planes
 from spflow_jax.geometry.rigid import Matrix, Points
-from spflow_jax.geometry.voxels import thin
+from spflow_jax.geometry.voxels import voxel_downsample
 
 MATCH_RADIUS = 1.0  # Metres. A point with nothing this near has no partner.
 _HALF_COST = 4.0  # The squared error, in standard deviations, that costs one half.
 
-# Each row is a disc: centre (0:3), normal (3:6), variance across it, radius, variance of its rim.
-Discs = Float[np.ndarray, "n 9"]
+# Each row is a surfel: centre (0:3), normal (3:6), variance across it, radius, variance of its rim.
+Surfels = Float[np.ndarray, "n 9"]
 _ACROSS, _RADIUS, _RIM = 6, 7, 8
 
 _NEIGHBOURS = 10
 _NOISE = 0.015  # Metres, of a LiDAR's range.
 _WIDER_CELLS = (0.4, 1.2)  # Metres, for the views that look past a scan line.
-_UNKNOWN = 0.3  # The thickness and radius of a disc whose surface no view shows.
+_UNKNOWN = 0.3  # The thickness and radius of a surfel whose surface no view shows.
 
 
 class Surface(NamedTuple):
-    discs: Discs
+    surfels: Surfels
     tree: Tree
     points: Points
     neighbours: Int[np.ndarray, "n k"]  # Nearest first, from the point itself; n where absent.
@@ -38,20 +38,20 @@ class Surface(NamedTuple):
 
     @property
     def normals(self) -> Points:
-        return self.discs[:, 3:6]
+        return self.surfels[:, 3:6]
 
     @property
     def thickness(self) -> Float[np.ndarray, "n"]:
-        return np.sqrt(self.discs[:, _ACROSS])
+        return np.sqrt(self.surfels[:, _ACROSS])
 
     def facing(self, rows: Int[np.ndarray, "k"], travel: Points) -> float:
-        """The share of these discs that their travel takes through their plane more than along it."""
+        """The share of these surfels that their travel takes through their plane more than along it."""
         through = np.abs(np.einsum("ij,ij->i", self.normals[rows], travel))
         return float((through > np.linalg.norm(travel, axis=1).mean() / 2).mean())
 
 
 def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Surface:
-    """Discs for a cloud in metres that has no more than a point every few centimetres.
+    """Surfels for a cloud in metres that has no more than a point every few centimetres.
 
     With `up`, the cloud is taken for a LiDAR sweep, whose level lines are the scanner's, not the scene's.
     """
@@ -68,7 +68,7 @@ def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Sur
         level = (points @ up)[present].var(1) <= 0.12 * variances[:, 2]
     rows = np.flatnonzero(_is_linear(variances) if up is None else level)
     for size in _WIDER_CELLS:
-        coarse = thin(points, size)[0]
+        coarse = voxel_downsample(points, size)[0]
         around = query_tree(build_tree(coarse), points[rows], _NEIGHBOURS, 7 * size)
         wide_normals, wide = fit_planes(coarse, around)
         use = ~_is_linear(wide) & (level[rows] | (wide[:, 0] < 0.05 * wide[:, 1]))
@@ -79,9 +79,9 @@ def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Sur
     across[rows], radii[rows] = _UNKNOWN**2, np.maximum(radii[rows], _UNKNOWN)
     if up is not None:
         vague |= level & (np.abs(normals @ up) > 0.9)
-    discs = np.column_stack([points, normals, across + _NOISE**2, radii, (0.6 * radii) ** 2 + _NOISE**2])
+    surfels = np.column_stack([points, normals, across + _NOISE**2, radii, (0.6 * radii) ** 2 + _NOISE**2])
     spacing = np.linalg.norm(points[present[:, 3]] - points, axis=1)
-    return Surface(discs, tree, points, neighbours, spacing, vague)
+    return Surface(surfels, tree, points, neighbours, spacing, vague)
 
 
 def _is_linear(variances: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, "n"]:
@@ -89,55 +89,55 @@ def _is_linear(variances: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, "n"]:
 
 
 @numba.njit(cache=True, nogil=True)
-def move_discs(discs: Discs, motion: Matrix) -> Discs:
-    moved = discs.copy()
-    for i in range(len(discs)):
+def move_surfels(surfels: Surfels, motion: Matrix) -> Surfels:
+    moved = surfels.copy()
+    for i in range(len(surfels)):
         for a in range(3):
             r0, r1, r2 = motion[a, 0], motion[a, 1], motion[a, 2]
-            moved[i, a] = r0 * discs[i, 0] + r1 * discs[i, 1] + r2 * discs[i, 2] + motion[a, 3]
-            moved[i, 3 + a] = r0 * discs[i, 3] + r1 * discs[i, 4] + r2 * discs[i, 5]
+            moved[i, a] = r0 * surfels[i, 0] + r1 * surfels[i, 1] + r2 * surfels[i, 2] + motion[a, 3]
+            moved[i, 3 + a] = r0 * surfels[i, 3] + r1 * surfels[i, 4] + r2 * surfels[i, 5]
     return moved
 
 
 @numba.njit(cache=True, nogil=True)
-def centres(discs: Discs) -> Points:
-    points = np.empty((len(discs), 3))
-    for i in range(len(discs)):
+def centres(surfels: Surfels) -> Points:
+    points = np.empty((len(surfels), 3))
+    for i in range(len(surfels)):
         for a in range(3):
-            points[i, a] = discs[i, a]
+            points[i, a] = surfels[i, a]
     return points
 
 
 @numba.njit(cache=True, nogil=True)
 def match(
-    queries: Discs, discs: Discs, tree: Tree, blur: float
+    queries: Surfels, surfels: Surfels, tree: Tree, blur: float
 ) -> tuple[Float[np.ndarray, "q"], Int[np.ndarray, "q"], Float[np.ndarray, "q 2 5"]]:
-    """Each query's cost on the nearest disc, from 0 (on it) to 1 (no partner), and that disc's row.
+    """Each query's cost on the nearest surfel, from 0 (on it) to 1 (no partner), and that surfel's row.
 
-    `blur` widens every tolerance, in metres. The last result is for solvers: the error across the disc
+    `blur` widens every tolerance, in metres. The last result is for solvers: the error across the surfel
     and the error beyond its rim, each as a direction, a length and the cost's slope in its square.
     """
     rows = query_tree(tree, centres(queries), 1, MATCH_RADIUS + 2 * blur).reshape(-1)
     costs, errors = np.ones(len(queries)), np.zeros((len(queries), 2, 5))
     for i in range(len(queries)):
         j = rows[i]
-        if j == len(discs):
+        if j == len(surfels):
             continue
         across, squared = 0.0, 0.0
         for a in range(3):
-            offset = queries[i, a] - discs[j, a]
-            across += offset * discs[j, 3 + a]
+            offset = queries[i, a] - surfels[j, a]
+            across += offset * surfels[j, 3 + a]
             squared += offset * offset
         along = np.sqrt(max(squared - across * across, 1e-18))
-        beyond = max(along - discs[j, _RADIUS], 0.0)
-        across_variance = queries[i, _ACROSS] + discs[j, _ACROSS] + blur * blur
-        rim_variance = discs[j, _RIM] + blur * blur
+        beyond = max(along - surfels[j, _RADIUS], 0.0)
+        across_variance = queries[i, _ACROSS] + surfels[j, _ACROSS] + blur * blur
+        rim_variance = surfels[j, _RIM] + blur * blur
         error = across * across / across_variance + beyond * beyond / rim_variance
         costs[i] = error / (error + _HALF_COST)
         slope = _HALF_COST / (error + _HALF_COST) ** 2
         for a in range(3):
-            errors[i, 0, a] = discs[j, 3 + a]
-            errors[i, 1, a] = (queries[i, a] - discs[j, a] - across * discs[j, 3 + a]) / along
+            errors[i, 0, a] = surfels[j, 3 + a]
+            errors[i, 1, a] = (queries[i, a] - surfels[j, a] - across * surfels[j, 3 + a]) / along
         errors[i, 0, 3], errors[i, 0, 4] = across, slope / across_variance
         errors[i, 1, 3], errors[i, 1, 4] = beyond, slope / rim_variance * (beyond > 0)
     return costs, rows, errors

@@ -1,20 +1,20 @@
-"""The global search for a translation: every plausible pairing of discs votes for its offset."""
+"""The global search for a translation: every plausible pairing of surfels votes for its offset."""
 
 import numba
 import numpy as np
 
 from spflow_jax.geometry.rigid import Points
-from spflow_jax.geometry.surfaces import Discs
+from spflow_jax.geometry.surfaces import Surfels
 
 _BINS = 28  # Along each axis.
 _AGREEMENT = 0.7
 
 
 @numba.njit(cache=True, nogil=True)
-def vote_shifts(voters: Discs, targets: Discs, reach: float, count: int) -> Points:
-    """Up to `count` distinct shifts, shorter than `reach`, that land the most voters on target discs.
+def hough_votes(voters: Surfels, targets: Surfels, reach: float, count: int) -> Points:
+    """Up to `count` distinct shifts, shorter than `reach`, that land the most voters on target surfels.
 
-    Discs pair when their normals agree to about 45°. A voter counts once for
+    Surfels pair when their normals agree to about 45°. A voter counts once for
     a shift, however densely the target is sampled there.
     """
     width = _BINS + 2

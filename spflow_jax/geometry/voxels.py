@@ -8,7 +8,7 @@ from spflow_jax.geometry.rigid import Points
 _CELLS_PER_AXIS = 2**21  # Three indices share one 64-bit key.
 
 
-def cell_ids(points: Points, size: float) -> Int[np.ndarray, "n"]:
+def voxel_ids(points: Points, size: float) -> Int[np.ndarray, "n"]:
     """Numbers the occupied cells from 0, in an order that does not depend on the order of the rows."""
     # The origin is mid-cell, so that a flat cloud does not straddle two layers by rounding.
     index = np.clip(points / size + (_CELLS_PER_AXIS // 2 + 0.5), 0, _CELLS_PER_AXIS - 1).astype(np.int64)
@@ -16,20 +16,20 @@ def cell_ids(points: Points, size: float) -> Int[np.ndarray, "n"]:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def thin(points: Points, size: float) -> tuple[Points, Int[np.ndarray, "n"]]:
+def voxel_downsample(points: Points, size: float) -> tuple[Points, Int[np.ndarray, "n"]]:
     """The mean of each occupied cell, and the cell of each point."""
-    cells = cell_ids(points, size)
-    return cell_means(points, cells), cells
+    cells = voxel_ids(points, size)
+    return voxel_means(points, cells), cells
 
 
-def cell_means(vectors: Points, cells: Int[np.ndarray, "n"]) -> Points:
+def voxel_means(vectors: Points, cells: Int[np.ndarray, "n"]) -> Points:
     sums = np.stack([np.bincount(cells, column) for column in vectors.T], axis=1)
     return sums / np.bincount(cells)[:, None]
 
 
 def area_weights(points: Points) -> Float[np.ndarray, "n"]:
     """Weights under which every occupied 2 m cell counts about the same, however densely it was scanned."""
-    cells = cell_ids(points, 2.0)
+    cells = voxel_ids(points, 2.0)
     return 1 / (np.bincount(cells)[cells] + 3)
 
 

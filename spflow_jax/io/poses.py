@@ -7,6 +7,7 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from spflow_jax.errors import SpflowError
+from spflow_jax.types import is_rigid
 
 _FORMS = (
     "Give each pose as a 4 × 4 or 3 × 4 matrix, as its 12 or 16 numbers on one line (KITTI), "
@@ -35,9 +36,7 @@ def read_poses(path: Path, count: int) -> Float[np.ndarray, "count 4 4"]:
     given = rows.reshape(count, -1, 4)
     poses[:, : given.shape[1]] = given
     for number, pose in enumerate(poses, 1):
-        turn = pose[:3, :3]
-        is_turn = np.allclose(turn @ turn.T, np.eye(3), atol=1e-2) and np.linalg.det(turn) > 0
-        if not (is_turn and np.isfinite(pose).all() and np.allclose(pose[3], (0, 0, 0, 1))):
+        if not is_rigid(pose):
             raise SpflowError(f"Pose {number} in {path} is not a rotation and a translation. {_FORMS}")
     poses[:, :3, :3] = Rotation.from_matrix(poses[:, :3, :3]).as_matrix()  # Undo the rounding of text.
     return poses

@@ -1,4 +1,4 @@
-"""Spread the seeds' labels to every point."""
+"""Propagation the seeds' labels to every point."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float

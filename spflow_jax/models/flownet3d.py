@@ -10,8 +10,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int
 
 from spflow_jax.models.config import ModelConfig
-from spflow_jax.models.graph import Graph, Pyramid, Spread, build_graph, stack
-from spflow_jax.models.layers import Mode, Stack, gather, kept
+from spflow_jax.models.graph import Graph, Propagation, Pyramid, build_graph, stack
+from spflow_jax.models.layers import Mode, SharedMLP, gather, kept
 
 Variables = dict[str, Any]
 Points = Float[Array, "b _ 3"]
@@ -30,12 +30,12 @@ class FlowNet3D(nn.Module):
 
     def setup(self) -> None:
         config, mode = self.config, self.mode
-        self.down = [Stack(widths, mode) for widths in config.down_widths]
-        self.embedding = Stack(config.embedding_widths, mode)
-        self.up = [Stack(widths, mode) for widths in config.up_widths]
-        self.merge = [Stack(widths, mode) for widths in config.merge_widths]
-        self.spread = Stack(config.spread_widths, mode, biased=True)
-        self.head = Stack((config.head_width,), mode)
+        self.down = [SharedMLP(widths, mode) for widths in config.down_widths]
+        self.embedding = SharedMLP(config.embedding_widths, mode)
+        self.up = [SharedMLP(widths, mode) for widths in config.up_widths]
+        self.merge = [SharedMLP(widths, mode) for widths in config.merge_widths]
+        self.spread = SharedMLP(config.spread_widths, mode, biased=True)
+        self.head = SharedMLP((config.head_width,), mode)
         self.kernel = self.param("kernel", nn.initializers.zeros, (config.head_width, 3))
         self.bias = self.param("bias", nn.initializers.zeros, (3,))
 
@@ -63,7 +63,7 @@ class FlowNet3D(nn.Module):
             state = self._pointwise(merge, jnp.concatenate([pooled, *skips], axis=-1))
         return state
 
-    def decode(self, features: Features, spread: Spread) -> Float[Array, "b n 3"]:
+    def decode(self, features: Features, spread: Propagation) -> Float[Array, "b n 3"]:
         """Flow at any points, from the encoded features."""
 
         def interpolate(kernel: Array) -> Features:
@@ -98,12 +98,12 @@ class FlowNet3D(nn.Module):
         fine = self.down[0](offsets.shape[-1], lambda kernel: _exact(offsets, kernel), pool=True)
         return fine, self._pool(self.down[1], second, first, cloud.balls[0], fine)
 
-    def _pointwise(self, layers: Stack, features: Features) -> Features:
+    def _pointwise(self, layers: SharedMLP, features: Features) -> Features:
         return layers(features.shape[-1], lambda kernel: kept(self.mode.linear(features, kernel)))
 
     def _pool(
         self,
-        layers: Stack,
+        layers: SharedMLP,
         centres: Points,
         points: Points,
         rows: Int[Array, "b q k"],

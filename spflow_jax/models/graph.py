@@ -25,7 +25,7 @@ class Pyramid(NamedTuple):
     balls: tuple[Rows, ...]  # For each further level, rows of the level below.
 
 
-class Spread(NamedTuple):
+class Propagation(NamedTuple):
     """How points interpolate the first level."""
 
     rows: Int[HostOrDevice, "*batch n k"]
@@ -37,7 +37,7 @@ class Graph(NamedTuple):
     target: Pyramid
     across: Rows  # For each second-level source centre, the target's nearest.
     up: tuple[Rows, ...]  # For levels 3, 2 and 1, the nearest centres of the level above.
-    spread: Spread | None  # To the source's own points. Prediction spreads to others instead.
+    spread: Propagation | None  # To the source's own points. Prediction spreads to others instead.
 
 
 def build_graph(
@@ -53,17 +53,17 @@ def build_graph(
         target=other,
         across=nearest(levels[1], other.centres[: config.centres[1]], config.embedding_neighbours),
         up=tuple(nearest(levels[level], levels[level + 1], config.up_neighbours) for level in (2, 1, 0)),
-        spread=build_spread(source, own.centres, config) if spread else None,
+        spread=build_propagation(source, own.centres, config) if spread else None,
     )
 
 
-def build_spread(
+def build_propagation(
     points: Float[np.ndarray, "n 3"], centres: Float[np.ndarray, "c 3"], config: ModelConfig
-) -> Spread:
+) -> Propagation:
     rows = nearest(points, centres, config.spread_neighbours)
     offsets = centres.take(rows, axis=0) - points[:, None]
     closeness = 1 / np.maximum(np.sqrt(np.einsum("nkd,nkd->nk", offsets, offsets)), 1e-10)
-    return Spread(rows, (closeness / closeness.sum(axis=1, keepdims=True)).astype(np.float32))
+    return Propagation(rows, (closeness / closeness.sum(axis=1, keepdims=True)).astype(np.float32))
 
 
 def _pyramid(

@@ -94,7 +94,7 @@ class Layer(nn.Module):
         self.variance.value += (1 - _MOMENTUM) * (unbiased_variance - self.variance.value)
 
 
-class Stack(nn.Module):
+class SharedMLP(nn.Module):
     """Layers in a row, optionally ending in a maximum over neighbours."""
 
     widths: tuple[int, ...]

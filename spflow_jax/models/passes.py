@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from spflow_jax.geometry.ego_motion import dominant_motion
 from spflow_jax.geometry.neighbours import mismatch_to
 from spflow_jax.geometry.sampling import is_shuffled, random_rows
-from spflow_jax.geometry.scenery import dominant_motion
 from spflow_jax.models.config import ModelConfig
 from spflow_jax.models.flownet3d import FlowNet3D, Variables
-from spflow_jax.models.graph import Graph, Spread, build_graph, build_spread, stack
+from spflow_jax.models.graph import Graph, Propagation, build_graph, build_propagation, stack
 from spflow_jax.types import Vectors
 
 
@@ -66,11 +66,11 @@ class Predictor(NamedTuple):
         variables, config, size = self
         graph = build_graph(source, target, config, spread=False)
         features = _encode(variables, stack([graph]), config)
-        spread = build_spread(queries, graph.source.centres, config)
+        spread = build_propagation(queries, graph.source.centres, config)
         # One block size serves every cloud, so nothing compiles again.
         padded = (np.pad(part, ((0, -len(queries) % size), (0, 0))) for part in spread)
         blocks = zip(*(part.reshape(-1, 1, size, part.shape[1]) for part in padded), strict=True)
-        flows = [_decode(variables, features, Spread(*block), config) for block in blocks]
+        flows = [_decode(variables, features, Propagation(*block), config) for block in blocks]
         return np.concatenate(jax.device_get(flows), axis=1)[0, : len(queries)]
 
 
@@ -87,6 +87,6 @@ def _encode(variables: Variables, graph: Graph, config: ModelConfig) -> Float[Ar
 
 @partial(jax.jit, static_argnames="config")
 def _decode(
-    variables: Variables, features: Array, spread: Spread, config: ModelConfig
+    variables: Variables, features: Array, spread: Propagation, config: ModelConfig
 ) -> Float[Array, "1 n 3"]:
     return cast(Array, FlowNet3D(config).apply(variables, features, spread, method="decode"))

@@ -5,11 +5,11 @@ from typing import Literal
 
 from spflow_jax.constraints import Count, Natural, NonNegative, Positive, Share
 from spflow_jax.data.augmentation import AugmentationConfig
+from spflow_jax.data.config import DatasetConfig
 from spflow_jax.errors import SpflowError
 from spflow_jax.labels.config import LabelConfig
 from spflow_jax.losses import LossConfig
 from spflow_jax.models.config import ModelConfig
-from tfds_builders import DatasetConfig
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-import tfds_builders
-from spflow_jax.checkpoints import store
-from spflow_jax.checkpoints.network import Network, write_weights
+from spflow_jax.data.catalogue import splits
 from spflow_jax.errors import SpflowError
 from spflow_jax.labels.pairs import usable_config
-from spflow_jax.teaching import load_dataset
+from spflow_jax.models.checkpoints import store
+from spflow_jax.models.checkpoints.network import Network, write_weights
 from spflow_jax.training import hosts
 from spflow_jax.training.config import RunConfig
+from spflow_jax.training.distillation import load_dataset
 from spflow_jax.training.folder import claim, write_config
 from spflow_jax.training.pipeline import batches
 from spflow_jax.training.records import Recorder
@@ -44,7 +44,7 @@ def train(config: RunConfig) -> Outcome:
     hosts.check_batch(config.train)
     config = replace(config, output=str(Path(config.output).expanduser()))
     # Bad data fails here, before a folder is made.
-    has_validation = "validation" in tfds_builders.splits(config.data)
+    has_validation = "validation" in splits(config.data)
     with ExitStack() as resources:
         if jax.process_index() == 0:
             resources.enter_context(claim(Path(config.output)))

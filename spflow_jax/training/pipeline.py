@@ -12,12 +12,12 @@ from jaxtyping import Float, Int
 
 from spflow_jax.axes import conversion
 from spflow_jax.data.augmentation import augment, transform
+from spflow_jax.data.dataset import Dataset
 from spflow_jax.geometry.sampling import random_rows
 from spflow_jax.labels.segments import find_groups
 from spflow_jax.models.graph import Graph, build_graph, stack
 from spflow_jax.training.config import RunConfig
 from spflow_jax.types import Cloud, HostOrDevice, Pair
-from tfds_builders import Dataset
 
 _MOST_THREADS = 16
 

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 import optax
 
-from spflow_jax.checkpoints import load_checkpoint, store
-from spflow_jax.checkpoints.network import SHIPPED_WEIGHTS
+from spflow_jax.data.dataset import Dataset
 from spflow_jax.errors import SpflowError
+from spflow_jax.models.checkpoints import load_checkpoint, store
+from spflow_jax.models.checkpoints.network import SHIPPED_WEIGHTS
 from spflow_jax.models.flownet3d import initial_variables
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.folder import check_resumable
 from spflow_jax.training.state import TrainState
-from tfds_builders import Dataset
 
 
 class Start(NamedTuple):

@@ -14,7 +14,6 @@ from spflow_jax.labels.generator import label_batch
 from spflow_jax.models.flownet3d import FlowNet3D, Variables
 from spflow_jax.models.graph import Graph, build_graphs_on_host
 from spflow_jax.training.config import RunConfig
-from spflow_jax.training.heap import StepMemory
 from spflow_jax.training.pipeline import Batch
 from spflow_jax.training.state import TrainState
 
@@ -92,11 +91,4 @@ def compile_step(step: Any, state: TrainState, batch: Batch) -> Step:
     # The CPU's default schedule keeps more arrays alive, for a concurrency that these large operations
     # do not need: it takes half as much memory again.
     options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    compiled = step.lower(state, batch).compile(options)
-    memory = StepMemory(compiled.memory_analysis().temp_size_in_bytes)
-
-    def run(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-        with memory.step():
-            return jax.block_until_ready(compiled(state, batch))
-
-    return run
+    return step.lower(state, batch).compile(options)

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from spflow_jax.checkpoints.network import Network
-from spflow_jax.evaluation import chosen_pairs, protocol_samples
+from spflow_jax.data.dataset import Dataset
+from spflow_jax.evaluation.metrics import flow_metrics
+from spflow_jax.evaluation.scoring import chosen_pairs, protocol_samples
 from spflow_jax.geometry.neighbours import mismatch_to
-from spflow_jax.inference import network_method
 from spflow_jax.labels.pairs import label_clouds
-from spflow_jax.metrics import flow_metrics
-from spflow_jax.pictures import save_flow_picture
+from spflow_jax.methods.network import network_method
+from spflow_jax.models.checkpoints.network import Network
 from spflow_jax.training.config import RunConfig
 from spflow_jax.types import Pair, Vectors
-from tfds_builders import Dataset
+from spflow_jax.viz import save_flow_picture
 
 
 def validate(network: Network, dataset: Dataset, config: RunConfig, picture: Path) -> dict[str, float]:

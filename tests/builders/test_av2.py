@@ -1,12 +1,12 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from builders.raw_files import made
 from pyarrow import feather
+from raw_files import made
 
 from spflow_jax.data.argoverse import CATEGORIES, Log, label_files
 from spflow_jax.errors import SpflowError
-from spflow_jax.evaluation import evaluate
+from spflow_jax.evaluation.scoring import evaluate
 from spflow_jax.io.clouds import read_cloud
 from tfds_builders import DatasetConfig, load
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from builders.raw_files import cloud, write_corresponding, write_lidar_kitti, write_sweeps
+from raw_files import cloud, write_corresponding, write_lidar_kitti, write_sweeps
 
 from spflow_jax.errors import SpflowError
 from tfds_builders import DATASETS, DatasetConfig, base, load, splits, storage

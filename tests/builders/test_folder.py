@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from builders.raw_files import assert_same_rows, cloud, made, write_sweeps
+from raw_files import assert_same_rows, cloud, made, write_sweeps
 
+from spflow_jax.data.dataset import Teaching
 from spflow_jax.data.synthetic import render_scene
 from spflow_jax.errors import SpflowError
+from spflow_jax.evaluation.metrics import flow_metrics
 from spflow_jax.geometry.ground import find_ground
 from spflow_jax.geometry.neighbours import nearest
-from spflow_jax.metrics import flow_metrics
-from spflow_jax.teaching import load_dataset
+from spflow_jax.training.distillation import load_dataset
 from tfds_builders import DatasetConfig, load
-from tfds_builders.records import Teaching
 
 
 @pytest.fixture(scope="module")

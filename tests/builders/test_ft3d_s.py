@@ -2,7 +2,7 @@ import os
 
 import numpy as np
 import pytest
-from builders.raw_files import assert_same_rows, cloud, write_corresponding, write_flo, write_pfm, write_png
+from raw_files import assert_same_rows, cloud, write_corresponding, write_flo, write_pfm, write_png
 
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.flying_things import raw_files

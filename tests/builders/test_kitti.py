@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from builders.raw_files import assert_same_rows, cloud, made, write_corresponding, write_png, write_png16
+from raw_files import assert_same_rows, cloud, made, write_corresponding, write_png, write_png16
 
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.clouds import read_cloud

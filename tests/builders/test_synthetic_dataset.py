@@ -1,11 +1,11 @@
 from dataclasses import replace
 
 import numpy as np
-from builders.raw_files import assert_same_rows
+from raw_files import assert_same_rows
 
+from spflow_jax.data.dataset import Teaching
 from spflow_jax.data.synthetic import make_scene
 from tfds_builders import DatasetConfig, load, splits
-from tfds_builders.records import Teaching
 from tfds_builders.synthetic import SpflowSynthetic
 
 SMALL = DatasetConfig(scenes=2, scene_points=128)

@@ -8,9 +8,9 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 
-from spflow_jax.class_metrics import ClassTally
 from spflow_jax.data.argoverse import CATEGORIES
-from tfds_builders.records import Annotation
+from spflow_jax.data.dataset import Annotation
+from spflow_jax.evaluation.class_metrics import ClassTally
 
 
 @pytest.fixture(scope="module")

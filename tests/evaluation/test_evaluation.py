@@ -4,15 +4,15 @@ import sys
 
 import numpy as np
 import pytest
-from builders.raw_files import cloud, write_lidar_kitti, write_sweeps
+from raw_files import cloud, write_lidar_kitti, write_sweeps
 from scipy.spatial.transform import Rotation
 
 from spflow_jax import methods
 from spflow_jax.cli import main
 from spflow_jax.errors import SpflowError
-from spflow_jax.evaluation import evaluate, markdown_table
-from spflow_jax.methods import zero_flow
-from spflow_jax.metrics import accurate, flow_metrics
+from spflow_jax.evaluation.metrics import accurate, flow_metrics
+from spflow_jax.evaluation.scoring import evaluate, markdown_table
+from spflow_jax.methods.baselines.zero import zero_flow
 from tfds_builders import DatasetConfig, load
 
 

@@ -11,7 +11,7 @@ from spflow_jax.geometry.cuts import expand_label
 from spflow_jax.geometry.kdtree import build_tree, query_tree, rows_around
 from spflow_jax.geometry.rigid import RigidTransform, fit_rigid, fit_rigid_robustly, principal_frame
 from spflow_jax.geometry.segments import components, link_rows, members
-from spflow_jax.geometry.voxels import thin
+from spflow_jax.geometry.voxels import voxel_downsample
 
 
 @pytest.fixture(params=range(6))
@@ -104,6 +104,8 @@ def test_motions_compose_and_invert(rng):
 def test_a_cloud_is_thinned_alike_in_any_frame_and_order(rng):
     cloud = rng.exponential((5, 2, 0.5), (2000, 3))
     other = rng.permutation(random_motion(rng).apply(cloud))
-    cells, other_cells = (thin(principal_frame(each).apply(each), 0.5)[0] for each in (cloud, other))
+    cells, other_cells = (
+        voxel_downsample(principal_frame(each).apply(each), 0.5)[0] for each in (cloud, other)
+    )
     assert len(cells) < len(cloud)
     np.testing.assert_allclose(cells, other_cells, atol=1e-9)

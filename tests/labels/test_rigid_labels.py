@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from spflow_jax import pseudo_labels
 from spflow_jax.data.synthetic import make_scene, render_scene
-from spflow_jax.evaluation import protocol_samples
+from spflow_jax.evaluation.scoring import protocol_samples
 from spflow_jax.geometry.normals import estimate_normals
 from spflow_jax.labels.config import RECIPES
 from spflow_jax.labels.pairs import _label_pair, label_clouds

@@ -8,13 +8,13 @@ from jax.flatten_util import ravel_pytree
 from scipy.spatial.distance import cdist
 from tiny import tiny_config
 
-from spflow_jax.checkpoints.pytorch import pytorch_name, variables_from_state_dict
-from spflow_jax.config import load_config
 from spflow_jax.geometry.neighbours import ball_query
 from spflow_jax.geometry.sampling import farthest_points
+from spflow_jax.models.checkpoints.pytorch import pytorch_name, variables_from_state_dict
 from spflow_jax.models.config import ModelConfig
 from spflow_jax.models.flownet3d import FlowNet3D, initial_variables
 from spflow_jax.models.graph import build_graph, stack
+from spflow_jax.training.config_files import load_config
 from spflow_jax.training.pipeline import Batch
 from spflow_jax.training.step import AXIS, batch_loss
 from spflow_jax.types import Cloud

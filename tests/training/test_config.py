@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from spflow_jax import SpflowError
-from spflow_jax.config import load_config
 from spflow_jax.labels.config import RECIPES
 from spflow_jax.models.config import ModelConfig
+from spflow_jax.training.config_files import load_config
 from spflow_jax.training.folder import write_config
 from spflow_jax.training.state import learning_rate
 

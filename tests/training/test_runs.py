@@ -19,12 +19,12 @@ from tiny import SETTINGS, tiny_config
 
 from spflow_jax import SpflowError, estimate
 from spflow_jax.axes import conversion
-from spflow_jax.checkpoints import load_checkpoint
-from spflow_jax.checkpoints.network import SHIPPED_WEIGHTS
-from spflow_jax.checkpoints.store import saved_steps
-from spflow_jax.config import load_config
 from spflow_jax.data.synthetic import make_scene
+from spflow_jax.models.checkpoints import load_checkpoint
+from spflow_jax.models.checkpoints.network import SHIPPED_WEIGHTS
+from spflow_jax.models.checkpoints.store import saved_steps
 from spflow_jax.training import loop
+from spflow_jax.training.config_files import load_config
 from spflow_jax.training.folder import claim
 from spflow_jax.training.loop import train
 from spflow_jax.training.records import read_rows

@@ -11,8 +11,8 @@ from tiny import tiny_config
 
 from spflow_jax.data.augmentation import AugmentationConfig, augment
 from spflow_jax.models.flownet3d import initial_variables
-from spflow_jax.teaching import load_dataset
 from spflow_jax.training.config import OptimizerConfig
+from spflow_jax.training.distillation import load_dataset
 from spflow_jax.training.pipeline import batches
 from spflow_jax.training.state import TrainState, make_optimizer
 from spflow_jax.training.step import compile_step, parallel_step

@@ -1,0 +1,1 @@
+"""Scoring flow against the truth."""

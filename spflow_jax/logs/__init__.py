@@ -1,0 +1,1 @@
+"""Flow along a log of scans."""

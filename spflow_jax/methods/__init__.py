@@ -1,0 +1,1 @@
+"""Every way to get flow from two scans."""

@@ -1,0 +1,80 @@
+"""A trained network as a flow method, for clouds of any size in any frame."""
+
+import logging
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import Bool
+
+from spflow_jax.axes import conversion, guess_axes
+from spflow_jax.geometry.ego_motion import dominant_motion
+from spflow_jax.geometry.ground import find_ground
+from spflow_jax.io.signatures import signature
+from spflow_jax.models.checkpoints import load_checkpoint
+from spflow_jax.models.checkpoints.network import SHIPPED_WEIGHTS, Network
+from spflow_jax.models.passes import Predictor
+from spflow_jax.types import Cloud, FlowMethod, Vectors
+
+Mask = Bool[np.ndarray, "_"]
+
+_log = logging.getLogger(__name__)
+_LEAST_GROUND = 0.1  # Of the points, for a cloud to count as a whole sweep.
+_LEAST_REACH = 40.0  # Metres.
+
+
+def load_network(checkpoint: str | Path | None, axes: str | None = None) -> FlowMethod:
+    """Without a checkpoint, the shipped weights. `axes` is the frame of the clouds to come.
+
+    By default that is the frame of a checkpoint's data; the shipped network guesses it from each source.
+    """
+    path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
+    return _load_once(path, axes, signature(path) if path and path.exists() else None)
+
+
+@lru_cache(maxsize=4)
+def _load_once(checkpoint: Path | None, axes: str | None, _signature: str | None) -> FlowMethod:
+    """A loop over pairs names the same checkpoint each time, which is read again only if its files change."""
+    network = load_checkpoint(checkpoint or SHIPPED_WEIGHTS)
+    network = replace(network, variables=jax.device_put(network.variables))
+    if axes is None and checkpoint is None:
+        return lambda source, target: network_method(network, guess_axes(source.points))(source, target)
+    if axes is None and network.axes is not None:
+        axes = network.data_axes or network.axes
+        _log.info("Taking the clouds to have the axes '%s' of the network's training data.", axes)
+    return network_method(network, axes)
+
+
+def network_method(network: Network, axes: str | None = None) -> FlowMethod:
+    to_trained = conversion(axes, network.axes) if axes and network.axes else np.eye(3, dtype=np.float32)
+    predictor = Predictor(jax.device_put(network.variables), network.config, network.points)
+
+    def predict(source: Cloud, target: Cloud) -> Vectors:
+        origin = source.points[0]
+        start, goal = (
+            ((cloud.points - origin) @ to_trained).astype(np.float32) for cloud in (source, target)
+        )
+        shown = _standing_near(start, goal) if len(start) > network.points else None
+        if shown is None:
+            return predictor.flow(start, goal) @ to_trained.T
+        own = start[shown[0]]
+        found = predictor.flow(own, goal[shown[1]])
+        flow = dominant_motion(own, found).flow(start).astype(np.float32)
+        flow[shown[0]] = found
+        return flow @ to_trained.T
+
+    return predict
+
+
+def _standing_near(source: Vectors, target: Vectors) -> tuple[Mask, Mask] | None:
+    """For whole sweeps, the part that networks train on. The ground and the distance follow the scenery."""
+    ground = find_ground(source)
+    if ground.mean() < _LEAST_GROUND:
+        return None
+    middle = np.median(source, axis=0)
+    own, other = (np.linalg.norm(points - middle, axis=1) for points in (source, target))
+    reach = max(_LEAST_REACH, np.quantile(own, 0.9))
+    shown = ~ground & (own < reach), ~find_ground(target) & (other < reach)
+    return shown if shown[0].any() and shown[1].any() else None
