@@ -17,11 +17,11 @@ class Cloud(NamedTuple):
     points: Float[HostOrDevice, "*batch n 3"]
     normals: Float[HostOrDevice, "*batch n 3"] | None = None
     colors: Float[HostOrDevice, "*batch n 3"] | None = None
+    times: Float[HostOrDevice, "*batch n"] | None = None  # Seconds from the scan's own time stamp.
 
     def take(self, rows: np.ndarray | slice) -> "Cloud":
         """The given rows (indices, a mask or a slice) of every field."""
-        normals, colors = (None if field is None else field[rows] for field in self[1:])
-        return Cloud(self.points[rows], normals, colors)
+        return self._make(None if field is None else field[rows] for field in self)
 
 
 class Pair(NamedTuple):
@@ -39,13 +39,16 @@ class Pair(NamedTuple):
 FlowMethod = Callable[[Cloud, Cloud], Vectors]
 
 
-def valid_rows(*fields: Float[np.ndarray, "n 3"] | None) -> Bool[np.ndarray, "n"]:
-    """The rows that hold a measurement in every given field.
+def valid_rows(
+    points: Float[np.ndarray, "n 3"], *fields: Float[np.ndarray, "n 3"] | None
+) -> Bool[np.ndarray, "n"]:
+    """The rows that hold a return, and a value in each further field that is given.
 
-    Exporters mark a missing return with the largest float as well as with NaN.
+    Drivers and exporters mark a missing return with NaN, with the largest float or with three zeros.
     """
-    columns = (column for field in fields if field is not None for column in field.T)
-    return np.logical_and.reduce([np.abs(column) < np.float32(1e12) for column in columns])
+    x, y, z = points.T != 0
+    columns = (column for field in (points, *fields) if field is not None for column in field.T)
+    return np.logical_and.reduce([x | y | z, *(np.abs(column) < np.float32(1e12) for column in columns)])
 
 
 def is_rigid(matrix: Float[np.ndarray, "..."]) -> bool:

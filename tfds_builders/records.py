@@ -20,7 +20,7 @@ FEWEST_POINTS = 3
 
 # Every field of a record, with the shape of one row. A field that a data set lacks has no rows.
 FIELDS: dict[str, tuple[tuple[int, ...], type]] = {
-    **{f"{side}_{part}": ((3,), np.float32) for side in ("source", "target") for part in Cloud._fields},
+    **{f"{side}_{part}": ((3,), np.float32) for side in ("source", "target") for part in Cloud._fields[:3]},
     "flow": ((3,), np.float32),
     "teaching_flow": ((3,), np.float32),
     "teaching_confidence": ((), np.float32),
@@ -61,7 +61,7 @@ class Thinning:
 def make_record(entry: Entry, thinning: Thinning, teacher: Teacher | None) -> tuple[Record | None, int]:
     """The record, or None when too few points are left, and the number of non-finite rows dropped."""
     raw = entry.read()
-    source_finite, target_finite = valid_rows(*raw.source, raw.flow), valid_rows(*raw.target)
+    source_finite, target_finite = valid_rows(*raw.source[:3], raw.flow), valid_rows(*raw.target[:3])
     dropped = int((~source_finite).sum() + (~target_finite).sum())
     # Rows correspond in some raw files. Each cloud gets an order of its own before anything else sees it.
     rng = np.random.default_rng(zlib.crc32(entry.name.encode(errors="replace")))

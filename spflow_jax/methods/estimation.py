@@ -33,6 +33,7 @@ def estimate(
     method: str | None = None,
     checkpoint: str | Path | None = None,
     *,
+    dt: float = 0.1,
     axes: str | None = None,
     ego_motion: ArrayLike | None = None,
     initial_motion: ArrayLike | None = None,
@@ -64,7 +65,7 @@ def estimate(
         motion = fit_scene(pair, known, guess)
     else:
         motion = _run(find_method(name, checkpoint, axes), source, target, pair, known)
-    result = describe(pair, motion, valid)
+    result = describe(pair, motion, valid, dt)
     if result.poor_fit:
         logger.warning("Poor fit (%.2f): the flow does not carry the source onto the target.", result.fit)
     return result
@@ -75,7 +76,7 @@ def load_method(
 ) -> FlowMethod:
     """`estimate` with these options as a function from two clouds to their flow. Bad options fail here."""
     find_method(method_name(method, checkpoint), checkpoint, axes)
-    return lambda source, target: estimate(source, target, method, checkpoint, axes=axes).flow
+    return lambda source, target, dt=0.1: estimate(source, target, method, checkpoint, dt=dt, axes=axes).flow
 
 
 def _run(
@@ -116,7 +117,7 @@ def _load(given: CloudLike, role: str) -> tuple[Cloud, Bool[np.ndarray, "n"]]:
             f"{name} has {len(points):,} points and the limit is {MOST_POINTS:,}. Thin it or tile it."
         )
     cloud = (given if isinstance(given, Cloud) else Cloud(points))._replace(points=points[:, :3])
-    if any(field is not None and np.shape(field) != cloud.points.shape for field in cloud[1:]):
+    if any(field is not None and np.shape(field) != cloud.points.shape for field in cloud[1:3]):
         raise SpflowError(f"{name} needs one row of three normals or colours for each of its points.")
     valid = valid_rows(cloud.points)
     if not valid.any():

@@ -1,9 +1,9 @@
 """Every way to get flow, by name. Each is imported only when it is chosen."""
 
 from pathlib import Path
-from pkgutil import resolve_name
 
 from spflow_jax.errors import SpflowError, unknown_name
+from spflow_jax.plugins import resolve
 from spflow_jax.types import FlowMethod
 
 METHODS = {
@@ -20,7 +20,7 @@ METHODS = {
 def method_name(method: str | None, checkpoint: str | Path | None) -> str:
     """The method that a user's two options ask for: a checkpoint alone implies `network`."""
     name = method or ("rigid" if checkpoint is None else "network")
-    if name not in METHODS:
+    if name not in METHODS and "." not in name:
         raise unknown_name("method", name, METHODS)
     if checkpoint is not None and name != "network":
         raise SpflowError(f"The method '{name}' takes no checkpoint. Leave one of the two out.")
@@ -29,5 +29,5 @@ def method_name(method: str | None, checkpoint: str | Path | None) -> str:
 
 def find_method(name: str, checkpoint: str | Path | None, axes: str | None) -> FlowMethod:
     """The function behind a name, for clouds in the frame `axes`. Only a network depends on the frame."""
-    found = resolve_name(METHODS[name])
+    found = resolve(METHODS.get(name, name), "method")
     return found(checkpoint, axes) if name == "network" else found

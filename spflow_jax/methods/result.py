@@ -7,13 +7,23 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from spflow_jax.geometry.rigid import Matrix, Points, RigidTransform
-from spflow_jax.geometry.segments import components, diffuse
+from spflow_jax.geometry.segments import components, diffuse, members
 from spflow_jax.geometry.surfaces import Surfels, match
 from spflow_jax.geometry.voxels import draw, voxel_means
 from spflow_jax.methods.rigid.scans import Scan, ScanPair
 
 MOVING_FLOW = 0.05  # Metres beyond the ego motion, as in Argoverse 2.
 POOR_FIT = 0.45
+
+
+class MovingObject(NamedTuple):
+    """A box in the source's frame, whose axes are the columns of `rotation`, and its velocity."""
+
+    id: int
+    centre: Float[np.ndarray, "3"]
+    size: Float[np.ndarray, "3"]
+    rotation: Float[np.ndarray, "3 3"]
+    velocity: Float[np.ndarray, "3"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,15 @@ class FlowEstimate:
     """How well the point and its neighbours land on the target's surface, from 0 to 1."""
     fit: float
     """How much better than chance the scene lands, by area and without the ground, from 0 to 1."""
+    dt: float = 0.1
+    up: Float[np.ndarray, "3"] | None = None
+    deskewed: Points | None = None
+    objects: tuple[MovingObject, ...] = ()
+
+    @property
+    def velocity(self) -> Points:
+        """The residual flow for each second."""
+        return self.residual_flow / np.float32(self.dt)
 
     @property
     def poor_fit(self) -> bool:
@@ -52,7 +71,7 @@ class SceneMotion(NamedTuple):
     bodies: Int[np.ndarray, "cells"] | None = None
 
 
-def describe(pair: ScanPair, motion: SceneMotion, valid: Bool[np.ndarray, "rows"]) -> FlowEstimate:
+def describe(pair: ScanPair, motion: SceneMotion, valid: Bool[np.ndarray, "rows"], dt: float) -> FlowEstimate:
     """The whole result in the caller's frame. The pair's source was the `valid` rows of the caller's."""
     source, target = pair.source, pair.target
     residual = motion.flow - motion.ego.flow(source.points)
@@ -73,13 +92,23 @@ def describe(pair: ScanPair, motion: SceneMotion, valid: Bool[np.ndarray, "rows"
         rows[slice(None) if len(values) == len(valid) else valid] = values
         return rows
 
+    ids = _rank_by_size(objects[source.cells] * moving)
+    points = pair.frame.inverse().apply(source.points / pair.zoom)
+    velocity = pair.flow_outward(residual) / dt
+    boxes = (
+        MovingObject(int(ids[r[0]]), points[r].mean(0), np.ptp(points[r], 0), np.eye(3), velocity[r].mean(0))
+        for r in members(ids - 1)
+    )
     return FlowEstimate(
+        dt=dt,
+        up=None if source.up is None else source.up @ pair.frame.rotation,
+        objects=tuple(boxes),
         flow=in_place(pair.flow_outward(motion.flow), np.nan, np.float32),
         ego_motion=pair.motion_outward(motion.ego).matrix,
         residual_flow=in_place(pair.flow_outward(residual), np.nan, np.float32),
         moving=in_place(moving, False, bool),
         ground=in_place(~source.free[source.cells], False, bool),
-        object_id=in_place(_rank_by_size(objects[source.cells] * moving), -1, np.int32),
+        object_id=in_place(ids, -1, np.int32),
         confidence=in_place(confidence[source.cells], 0, np.float32),
         fit=_fit(landed, scores, pair),
     )

@@ -17,7 +17,7 @@ from spflow_jax.models.config import ModelConfig
 from spflow_jax.models.flownet3d import Variables
 
 FORMAT_VERSION = 1
-SHIPPED_WEIGHTS = Path(__file__).parents[1] / "weights" / "synthetic.npz"
+SHIPPED_WEIGHTS = Path(__file__).parents[2] / "weights" / "synthetic.npz"
 
 
 @dataclass(frozen=True)
