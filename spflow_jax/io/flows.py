@@ -9,6 +9,7 @@ import numpy as np
 
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.atomic import replacing
+from spflow_jax.io.ownership import is_ours as is_ours
 from spflow_jax.types import Cloud
 
 FORMAT_VERSION = 1
