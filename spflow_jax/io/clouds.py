@@ -9,6 +9,7 @@ from natsort import natsorted
 
 from spflow_jax.errors import SpflowError
 from spflow_jax.io import formats
+from spflow_jax.io.ownership import is_ours
 from spflow_jax.io.text import LONGEST_PREAMBLE, read_text
 from spflow_jax.types import Cloud
 
@@ -77,7 +78,8 @@ def list_clouds(folder: str | Path) -> list[Path]:
     """
     files = [path for path in Path(folder).iterdir() if _suffix(path) and not path.name.startswith(".")]
     files = sorted(
-        (path for path in files if not path.is_dir()), key=lambda path: list(READERS).index(_suffix(path))
+        (path for path in files if not path.is_dir() and not is_ours(path)),
+        key=lambda path: list(READERS).index(_suffix(path)),
     )
     sure = [path for path in files if _suffix(path) not in _GENERAL_PURPOSE or re.search(r"\d", path.stem)]
     scans = {scan_name(path): path for path in reversed(sure or files)}
