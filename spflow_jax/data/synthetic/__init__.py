@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from spflow_jax.data.synthetic.drive import Sweep, generate_log
 from spflow_jax.data.synthetic.shapes import shapes_scene
 from spflow_jax.data.synthetic.street import street_scene
 from spflow_jax.data.synthetic.world import Scene
 from spflow_jax.errors import SpflowError, unknown_name
 from spflow_jax.types import Pair
+
+__all__ = ["KINDS", "Scene", "Sweep", "generate_log", "make_scene", "render_scene"]
 
 KINDS = ("shapes", "street")
 _FEWEST_POINTS = 1024  # A scene that shows less is drawn again.

@@ -9,7 +9,7 @@ from spflow_jax.data.synthetic.lidar import random_lidar
 from spflow_jax.data.synthetic.rays import BOX
 from spflow_jax.data.synthetic.world import Body, Part, Pose, Scene, World
 
-_LANE = 3.4
+LANE = 3.4
 
 Prop = Callable[[np.random.Generator], list[Part]]
 
@@ -23,7 +23,7 @@ def street_scene(rng: np.random.Generator, points: int, whole: bool, beams: int 
     left, right = int(rng.integers(0, 4)), int(rng.choice([0, 0, 1, 2]))
     bodies = [Body([Part(BOX, (0, 0, -0.5), (300, 300, 1))], is_ground=True)]
     for side, lanes in ((1, left), (-1, right)):
-        verge = _roadside(rng, side, (lanes + 0.5) * _LANE + rng.uniform(0, 1.5), extent, speed)
+        verge = roadside(rng, side, (lanes + 0.5) * LANE + rng.uniform(0, 1.5), extent, speed)
         bodies += [body for body in verge if abs(body.pose.position[0] - junction) > 8]
     bodies += _traffic(rng, left, right, extent, speed)
     if np.isfinite(junction):
@@ -52,7 +52,7 @@ def _body(
     return Body(parts, Pose((x, y, 0), (0, 0, heading), shift, (0, 0, yaw)))
 
 
-def _roadside(
+def roadside(
     rng: np.random.Generator, side: int, kerb: float, extent: tuple[float, float], speed: float
 ) -> Iterator[Body]:
     """One side of the road, `kerb` metres from our lane, in stretches of differing character."""
@@ -114,7 +114,7 @@ def _traffic(
                 else max(pace + rng.normal(0, 0.22), 0) * (rng.random() > 0.08)
             )
             if lane or abs(x + length / 2) > length / 2 + 5:
-                y, heading = lane * _LANE + rng.normal(0, 0.3), oncoming * np.pi + rng.normal(0, 0.04)
+                y, heading = lane * LANE + rng.normal(0, 0.3), oncoming * np.pi + rng.normal(0, 0.04)
                 yield _body(parts, x + length / 2, y, heading, own, own * rng.normal(0, 0.006))
             x += length + 2 + rng.exponential(gap)
 

@@ -76,7 +76,7 @@ class World:
         self._is_moving = np.abs(poses[:, 2:]).max(axis=(1, 2)) > 0
         seen = np.linalg.inv(_trajectories(np.array([sensor], float))) @ _trajectories(poses)
         self._motions = seen[::-1] @ np.linalg.inv(seen)
-        in_body = _affine(Rotation.from_rotvec(turns).as_matrix() * sizes[:, None] / 2, centres)
+        in_body = affine(Rotation.from_rotvec(turns).as_matrix() * sizes[:, None] / 2, centres)
         self._placements = seen[:, self._body_of] @ in_body
         tints = rng.uniform(0.1, 0.9, (len(bodies), 3))[self._body_of]
         self._colors = (tints + rng.normal(0, 0.1, tints.shape)).clip(0, 1)
@@ -115,10 +115,10 @@ def _trajectories(poses: Float[np.ndarray, "b 4 3"]) -> Float[np.ndarray, "2 b 4
     position, turn, shift, spin = poses.swapaxes(0, 1)
     before = Rotation.from_rotvec(turn).as_matrix()
     after = Rotation.from_rotvec(spin).as_matrix() @ before
-    return np.stack([_affine(before, position), _affine(after, position + shift)])
+    return np.stack([affine(before, position), affine(after, position + shift)])
 
 
-def _affine(
+def affine(
     linear: Float[np.ndarray, "b 3 3"], offset: Float[np.ndarray, "b 3"]
 ) -> Float[np.ndarray, "b 4 4"]:
     matrices = np.tile(np.eye(4), (len(linear), 1, 1))
