@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spflow_jax.data.argoverse import Log, label_files
+from spflow_jax.data.argoverse import Log, find_logs, label_files, sweep_files
 from spflow_jax.data.config import DatasetConfig
 from spflow_jax.data.dataset import Annotation
 from spflow_jax.data.protocol import Protocol
@@ -15,12 +15,11 @@ from spflow_jax.io.clouds import read_cloud
 from spflow_jax.types import Cloud
 from tfds_builders.base import PairBuilder
 from tfds_builders.cuts import DEPTH_LIMIT
-from tfds_builders.layouts import entry, locate, number, numbered
-from tfds_builders.records import Entry, RawPair
+from tfds_builders.records import Entry, RawPair, entry
 from tfds_builders.sweeps import Sweep, prepare_sweep, remembering, sweep_pair
 
 # Sweeps come every 0.1 s. A longer gap means that one between them is missing.
-_LONGEST_GAP_NS = 150_000_000
+_LONGEST_GAP = 0.15
 
 
 class SpflowAv2(PairBuilder):
@@ -34,11 +33,9 @@ class SpflowAv2(PairBuilder):
         "methods see both whole sweeps; scored are points off the map's ground, with valid flow, in the "
         "square |x|, |y| < 35 m"
     )
-    OPTIONS = ("remove_ground",)
 
     @classmethod
     def find(cls, config: DatasetConfig) -> dict[str, list[Entry]]:
-        root = locate(locate(cls.raw_folder(config), "av2"), "sensor")
         open_log = lru_cache(2)(Log)
         splits: dict[str, list[Entry]] = {"train": [], "test": []}
         # A method that is scored has to find the ground itself.
@@ -46,18 +43,15 @@ class SpflowAv2(PairBuilder):
             split: _reader(open_log, remove_ground=config.remove_ground and split == "train")
             for split in splits
         }
-        lidars = (root.glob(f"{parents}sensors/lidar") for parents in ("", "*/", "train/*/", "val/*/"))
-        for lidar in sorted(folder for folders in lidars for folder in folders):
-            log = lidar.parent.parent
+        for log in find_logs(cls.raw_folder(config), ("train", "val")):
             split = "train" if log.parent.name == "train" else "test"
             # Training needs only the sweeps, but it can be watched where the labels are there.
             files = label_files(log)
             files = files if split == "test" or all(file.exists() for file in files) else ()
-            for source, target in pairwise(numbered(lidar, ".feather")):
-                if number(target) - number(source) < _LONGEST_GAP_NS:
-                    splits[split].append(
-                        entry(f"{log.name}/{source.stem}", read[split], source, target, *files)
-                    )
+            for source, target in pairwise(sweep_files(log)):
+                if (dt := (int(target.stem) - int(source.stem)) / 1e9) < _LONGEST_GAP:
+                    name = f"{log.name}/{source.stem}"
+                    splits[split].append(entry(name, read[split], source, target, *files, dt=dt))
         return splits
 
 
@@ -71,7 +65,7 @@ def _reader(open_log: Callable[..., Log], remove_ground: bool) -> Callable[..., 
         if not files:
             return pair
         points = pair.source.points
-        labels = open_log(*files).labels(points, number(source), number(target))
+        labels = open_log(*files).labels(points, int(source.stem), int(target.stem))
         scored = labels.valid & ~labels.ground & (np.abs(points[:, :2]) < DEPTH_LIMIT).all(axis=1)
         return pair._replace(
             flow=labels.flow, annotation=Annotation(labels.ego_flow, labels.category, scored)

@@ -1,4 +1,4 @@
-"""The cuts that the published protocols share.
+"""The cuts that the published protocols share, in metres.
 
 Each says which rows go. NaN compares false, so it stays to be counted and dropped with the rest of its kind.
 """
@@ -15,7 +15,6 @@ GROUND_HEIGHT = -1.4
 
 def corresponding_pair(before: Vectors, after: Vectors, cut: Bool[np.ndarray, "n"]) -> RawPair:
     """The pair of two camera-frame clouds whose rows correspond, less `cut` and what is too far in either."""
-    kept = ~(cut | (before[:, 2] >= DEPTH_LIMIT) | (after[:, 2] >= DEPTH_LIMIT))
-    before, after = before[kept], after[kept]
+    cut = cut | (before[:, 2] >= DEPTH_LIMIT) | (after[:, 2] >= DEPTH_LIMIT)
     with np.errstate(invalid="ignore"):
-        return RawPair(Cloud(before), Cloud(after), after - before)
+        return RawPair(Cloud(before), Cloud(after), after - before, cut, cut)

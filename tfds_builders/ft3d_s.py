@@ -13,8 +13,8 @@ from spflow_jax.io.flying_things import raw_files, read_points
 from spflow_jax.types import Vectors
 from tfds_builders.base import PairBuilder
 from tfds_builders.cuts import corresponding_pair
-from tfds_builders.layouts import entry, locate, numbered
-from tfds_builders.records import Entry, RawPair, Thinning
+from tfds_builders.layouts import locate, numbered
+from tfds_builders.records import Entry, RawPair, Subsampling, entry
 
 _TO_CAMERA = np.array([-1, 1, -1], np.float32)
 
@@ -27,10 +27,10 @@ class SpflowFt3dS(PairBuilder):
         "FlyingThings3D_subset with its disparity, disparity change, flow and occlusion archives unpacked. "
         "Get those from https://lmb.informatik.uni-freiburg.de/resources/datasets/SceneFlowDatasets.en.html."
     )
-    AXES = CAMERA
+    AXES, RAW_AXES = CAMERA, "rub"
     PROTOCOL = Protocol("z < 35 m in both frames", points=8192)
     EXPECTED: ClassVar = {"train": 19_640, "test": 3_824}
-    THINNING = Thinning(points=32_768, normal_radius=0.4)
+    SUBSAMPLING = Subsampling(points=32_768, normal_radius=0.4)
 
     @classmethod
     def find(cls, config: DatasetConfig) -> dict[str, list[Entry]]:

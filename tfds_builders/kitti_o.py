@@ -9,8 +9,8 @@ from spflow_jax.io.arrays import read_flow_archive
 from spflow_jax.types import Cloud
 from tfds_builders.base import PairBuilder
 from tfds_builders.cuts import DEPTH_LIMIT
-from tfds_builders.layouts import entry, locate, numbered, numbers
-from tfds_builders.records import Entry, RawPair
+from tfds_builders.layouts import locate, numbered, numbers
+from tfds_builders.records import Entry, RawPair, entry
 
 KITTI_T = numbers(
     "1 5 7 8 10 12 15 17 20 21 24 25 29-32 34-36 39 40 44 45 47-51 53 55 56 58-60 70-72 74 76-79 81 82 88 91 "
@@ -50,5 +50,6 @@ class SpflowKittiT(SpflowKittiO):
 
 def _read(path: Path) -> RawPair:
     source, target, flow = read_flow_archive(path, "pos1", "pos2", "gt")
-    source_kept, target_kept = (~(points[:, 0] >= DEPTH_LIMIT) for points in (source, target))
-    return RawPair(Cloud(source[source_kept]), Cloud(target[target_kept]), flow[source_kept])
+    return RawPair(
+        Cloud(source), Cloud(target), flow, source[:, 0] >= DEPTH_LIMIT, target[:, 0] >= DEPTH_LIMIT
+    )

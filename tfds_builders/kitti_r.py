@@ -16,8 +16,8 @@ from spflow_jax.io.kitti import camera_view
 from spflow_jax.types import Cloud
 from tfds_builders.base import PairBuilder
 from tfds_builders.cuts import DEPTH_LIMIT
-from tfds_builders.layouts import entry, locate, number, numbered, numbers
-from tfds_builders.records import Entry, RawPair
+from tfds_builders.layouts import locate, number, numbered, numbers
+from tfds_builders.records import Entry, RawPair, entry
 from tfds_builders.sweeps import Sweep, remembering, sweep_pair, with_normals
 
 # The published cuts apply to coordinates divided by 1.2. Stored points stay in metres.

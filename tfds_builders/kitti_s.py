@@ -11,8 +11,8 @@ from spflow_jax.io.kitti import read_scene, scene_files
 from spflow_jax.types import Vectors
 from tfds_builders.base import PairBuilder
 from tfds_builders.cuts import GROUND_HEIGHT, corresponding_pair
-from tfds_builders.layouts import entry, locate, numbered, numbers
-from tfds_builders.records import Entry, RawPair
+from tfds_builders.layouts import locate, numbered, numbers
+from tfds_builders.records import Entry, RawPair, entry
 
 # These scenes come from drives that KITTI has not published.
 LEFT_OUT = numbers("0 1 4-6 82 87 99-104 133-140 151-154 156 165-167 170-198")

@@ -1,11 +1,7 @@
 """Finding raw files in folders as people unpack them."""
 
 import re
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-
-from tfds_builders.records import Entry, RawPair
 
 
 def locate(folder: Path, *names: str) -> Path:
@@ -29,8 +25,3 @@ def numbers(ranges: str) -> frozenset[int]:
     """Such as {1, 4, 5, 6} for '1 4-6'."""
     ends = (word.split("-") for word in ranges.split())
     return frozenset(value for end in ends for value in range(int(end[0]), int(end[-1]) + 1))
-
-
-def entry(name: str, read: Callable[..., RawPair], *files: Path) -> Entry:
-    """The pair that `read(*files)` gives."""
-    return Entry(name, files, partial(read, *files))

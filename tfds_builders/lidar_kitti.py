@@ -10,8 +10,8 @@ from spflow_jax.io.arrays import read_flow_archive
 from spflow_jax.types import Cloud
 from tfds_builders.base import PairBuilder
 from tfds_builders.cuts import DEPTH_LIMIT, GROUND_HEIGHT
-from tfds_builders.layouts import entry, locate, numbered
-from tfds_builders.records import Entry, RawPair
+from tfds_builders.layouts import locate, numbered
+from tfds_builders.records import Entry, RawPair, entry
 
 
 class SpflowLidarKitti(PairBuilder):
@@ -33,7 +33,7 @@ class SpflowLidarKitti(PairBuilder):
 
 def _read(path: Path) -> RawPair:
     source, target, flow = read_flow_archive(path, "pc1", "pc2", "flow")
-    source_kept, target_kept = (
-        ~((points[:, 1] <= GROUND_HEIGHT) | (points[:, 2] >= DEPTH_LIMIT)) for points in (source, target)
+    source_cut, target_cut = (
+        (points[:, 1] <= GROUND_HEIGHT) | (points[:, 2] >= DEPTH_LIMIT) for points in (source, target)
     )
-    return RawPair(Cloud(source[source_kept]), Cloud(target[target_kept]), flow[source_kept])
+    return RawPair(Cloud(source), Cloud(target), flow, source_cut, target_cut)

@@ -1,16 +1,15 @@
 """TFDS as this project uses it: offline, silent, without TensorFlow, and in bounded memory."""
 
-import shutil
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
-from filelock import BaseFileLock, FileLock
 
-from tfds_builders.records import FIELDS, Record
+from tfds_builders.records import FIELDS, SCALARS, Record
 
 _PAIRS_PER_SHARD = 1024
 Shard = Callable[[], Iterator[tuple[int, Record]]]
@@ -37,53 +36,14 @@ class _LocalInfo(tfds.core.DatasetInfo):
 
 
 class RecordStore(tfds.core.ShardBasedBuilder):
-    """One split of records in a folder of its own.
+    """Records of pairs, by default in array_record files.
 
     Shards are written as they come. TFDS's usual builder would sort an unshuffled split in memory, whole.
     """
 
     # The content version. Raise it when what is stored changes: a field, a cut, the scenes, the ground or
     # the teacher. Older builds are then redone.
-    VERSION = tfds.core.Version("1.1.0")
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        if not self._is_whole():
-            with self._locked():  # Waits for a build that is under way.
-                if not self._is_whole():
-                    self._discard()
-        super().__init__(data_dir=folder, file_format="array_record")
-
-    def build(self) -> Any:
-        """Build, unless this or another process has. Gives a read-only builder, which holds no raw data."""
-        if not self._is_whole():
-            with self._locked():
-                if not self._is_whole():
-                    self._discard()
-                    offline = tfds.download.DownloadConfig(try_download_gcs=False)
-                    self.download_and_prepare(download_dir=self.folder, download_config=offline)
-                    (self.folder / "finished").write_text(self._inventory())
-        return tfds.builder_from_directory(self.data_dir)
-
-    def _locked(self) -> BaseFileLock:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.folder / "lock")
-
-    def _inventory(self) -> str:
-        files = sorted(self.folder.glob(f"{self.name}/{self.VERSION}/*"))
-        return "".join(f"{file.name} {file.stat().st_size}\n" for file in files)
-
-    def _is_whole(self) -> bool:
-        """Whether a build finished and still has every file at its size. Cache cleaners take some away."""
-        try:
-            return (self.folder / "finished").read_text() == self._inventory() != ""
-        except FileNotFoundError:
-            return False
-
-    def _discard(self) -> None:
-        """Remove what a killed or damaged build left."""
-        (self.folder / "finished").unlink(missing_ok=True)
-        shutil.rmtree(self.folder / self.name, ignore_errors=True)
+    VERSION = tfds.core.Version("2.0.0")
 
     @staticmethod
     def shards(records: Iterator[Record], at_most: int) -> list[Shard]:
@@ -95,23 +55,30 @@ class RecordStore(tfds.core.ShardBasedBuilder):
                 record.clear()  # TFDS keeps every example of a shard, only to count them.
 
         full = (at_most - 1) // _PAIRS_PER_SHARD
-        return [lambda: shard(_PAIRS_PER_SHARD)] * full + [lambda: shard(None)]
+        return [partial(shard, _PAIRS_PER_SHARD)] * full + [partial(shard, None)]
 
     def _info(self) -> Any:
-        features = {
+        arrays = {
             name: tfds.features.Tensor(shape=(None, *row), dtype=dtype, encoding="bytes")
             for name, (row, dtype) in FIELDS.items()
         }
         return _LocalInfo(
             builder=self,
             description=self.__doc__,
-            features=tfds.features.FeaturesDict(features),
+            features=tfds.features.FeaturesDict(SCALARS | arrays),
             metadata=tfds.core.MetadataDict(),
             disable_shuffling=True,
         )
 
-    def _example_writer(self) -> _PlainWriter:
-        return _PlainWriter(self.info.file_format)
+    def _create_builder_config(self, builder_config: Any, version: Any) -> Any:
+        """Options make their own config, which TFDS would warn of."""
+        if isinstance(builder_config, tfds.core.BuilderConfig) and not self.BUILDER_CONFIGS:
+            return builder_config
+        return super()._create_builder_config(builder_config, version)
+
+    def _example_writer(self) -> Any:
+        plain = self.info.file_format == tfds.core.FileFormat.ARRAY_RECORD
+        return _PlainWriter(self.info.file_format) if plain else super()._example_writer()
 
     def _log_download_bytes(self) -> None:
         """TFDS would print to standard output."""

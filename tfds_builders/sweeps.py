@@ -1,8 +1,7 @@
 """Pairs of consecutive sweeps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache, lru_cache
-from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
@@ -48,12 +47,12 @@ def remembering(read: Callable[..., Sweep]) -> Callable[..., Sweep]:
     table_lock = Lock()
 
     @lru_cache(_SWEEPS_REMEMBERED)
-    def slot(*files: Path) -> tuple[Lock, Callable[[], Sweep]]:
-        return Lock(), cache(lambda: read(*files))
+    def slot(*keys: Hashable) -> tuple[Lock, Callable[[], Sweep]]:
+        return Lock(), cache(lambda: read(*keys))
 
-    def read_once(*files: Path) -> Sweep:
+    def read_once(*keys: Hashable) -> Sweep:
         with table_lock:
-            lock, sweep = slot(*files)
+            lock, sweep = slot(*keys)
         with lock:
             return sweep()
 

@@ -14,9 +14,8 @@ _SPLITS = ("train", "validation", "test")
 class SpflowSynthetic(PairBuilder):
     """Shapes before a depth camera and streets around a LiDAR, with colour and true flow."""
 
-    MANUAL_DOWNLOAD_INSTRUCTIONS = "nothing: these scenes are generated."
+    MANUAL_DOWNLOAD_INSTRUCTIONS = None
     PROTOCOL = Protocol("every point of scenes that training never sees")
-    OPTIONS = ("scene_points",)
 
     @classmethod
     def find(cls, config: DatasetConfig) -> dict[str, list[Entry]]:

@@ -9,9 +9,7 @@ from spflow_jax.data.config import TEACHERS
 def add_arguments(parser: ArgumentParser) -> None:
     add_dataset_options(parser, default_split="every split that the raw files hold")
     parser.add_argument("--teacher", choices=TEACHERS, help="label each training pair with this estimator")
-    sweeps = parser.add_argument_group("folder")
-    sweeps.add_argument("--axes", help="where x, y and z point (default: flu, for forward, left, up)")
-    sweeps.add_argument("--keep-ground", dest="remove_ground", action="store_false", help="remove no ground")
+    parser.add_argument("--keep-ground", dest="remove_ground", action="store_false", help="remove no ground")
 
 
 def run(arguments: Namespace) -> None:

@@ -1,6 +1,7 @@
 """A log of the Argoverse 2 sensor data set: its poses, boxes and ground map, and the flow that they imply."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ CATEGORIES = (
     "TRAFFIC_LIGHT_TRAILER", "TRUCK", "TRUCK_CAB", "VEHICULAR_TRAILER", "WHEELCHAIR", "WHEELED_DEVICE",
     "WHEELED_RIDER",
 )  # fmt: skip
+POSE_FILE = "city_SE3_egovehicle.feather"
 # The official labels lengthen and widen each box by this much, and call ground what is this near the map's.
 _BOX_GROWTH = np.array([0.2, 0.2, 0.0])
 _GROUND_MARGIN = 0.3
@@ -42,19 +44,53 @@ class SweepLabels(NamedTuple):
     ground: Bool[np.ndarray, "n"]
 
 
+def find_logs(root: Path, splits: Sequence[str]) -> list[Path]:
+    """The logs of these official splits under `root`, which may also be one split or one log."""
+    root = next(
+        folder for folder in (root / "av2/sensor", root / "sensor", root / "av2", root) if folder.exists()
+    )
+    places = ("", "*/", *(f"{split}/*/" for split in splits))
+    return sorted(lidar.parents[1] for place in places for lidar in root.glob(f"{place}sensors/lidar"))
+
+
+def sweep_files(log: Path) -> list[Path]:
+    """A log's sweeps in time order. Each is named by its time stamp in nanoseconds."""
+    files = (path for path in (log / "sensors/lidar").glob("*.feather") if path.stem.isdecimal())
+    return sorted(files, key=lambda path: int(path.stem))
+
+
 def label_files(log: Path) -> tuple[Path, ...]:
     """The files that `Log` takes."""
     patterns = ("*_ground_height_surface____*.npy", "*___img_Sim2_city.json")
     maps = (min((log / "map").glob(pattern), default=log / "map" / pattern) for pattern in patterns)
-    return (log / "city_SE3_egovehicle.feather", log / "annotations.feather", *maps)
+    return (log / POSE_FILE, log / "annotations.feather", *maps)
+
+
+class Trajectory:
+    """The vehicle's poses in a log's city_SE3_egovehicle.feather."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with reading(path):
+            table = _read_columns(path)
+            self._poses = dict(zip(table["timestamp_ns"].tolist(), _poses(table), strict=True))
+
+    def pose(self, time: int) -> RigidTransform:
+        """From the vehicle's frame at a time stamp, in nanoseconds, to the city's."""
+        if time not in self._poses:
+            raise SpflowError(f"{self._path} has no pose for the sweep {time}. Is it another log's?")
+        return self._poses[time]
+
+    def ego_flow(self, points: Vectors, time: int, next_time: int) -> Vectors:
+        """The flow, in metres, of points in the vehicle's frame at `time` that stand still in the city."""
+        return (self.pose(next_time).inverse() @ self.pose(time)).flow(points)
 
 
 class Log:
+    """The labels of one log, from its `label_files`."""
+
     def __init__(self, poses: Path, boxes: Path, heights: Path, placement: Path) -> None:
-        self._pose_file = poses
-        with reading(poses):
-            table = _read_columns(poses)
-            self._poses = dict(zip(table["timestamp_ns"].tolist(), _poses(table), strict=True))
+        self._trajectory = Trajectory(poses)
         self._boxes: dict[int, dict[str, Box]] = {}
         with reading(boxes):
             table = _read_columns(boxes)
@@ -71,9 +107,11 @@ class Log:
             self._to_raster = similarity["s"] * np.c_[np.reshape(similarity["R"], (2, 2)), similarity["t"]]
 
     def labels(self, points: Vectors, time: int, next_time: int) -> SweepLabels:
-        """A point in a box moves with that box, and any other stands still in the city."""
-        to_city = self._pose(time)
-        ego_flow = (self._pose(next_time).inverse() @ to_city).flow(points)
+        """The labels of a sweep, in metres in the vehicle's frame, between two time stamps in nanoseconds.
+
+        A point in a box moves with that box, and any other stands still in the city.
+        """
+        to_city, ego_flow = self._trajectory.pose(time), self._trajectory.ego_flow(points, time, next_time)
         flow, category, valid = ego_flow.copy(), np.zeros(len(points), np.uint8), np.ones(len(points), bool)
         next_boxes = self._boxes.get(next_time, {})
         along_x = np.argsort(points[:, 0])  # So that each box looks only at a slab of the sweep.
@@ -93,11 +131,6 @@ class Log:
             else:
                 valid[rows] = False
         return SweepLabels(flow, ego_flow, category, valid, self._on_ground(to_city.apply(points)))
-
-    def _pose(self, time: int) -> RigidTransform:
-        if time not in self._poses:
-            raise SpflowError(f"{self._pose_file} has no pose for the sweep {time}. Is it another log's?")
-        return self._poses[time]
 
     def _on_ground(self, city_points: Vectors) -> Bool[np.ndarray, "n"]:
         """Off the map, nothing is ground."""

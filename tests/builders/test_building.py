@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -168,7 +169,7 @@ def test_shards_keep_the_order_around_empty_pairs(tmp_path, monkeypatch, caplog,
         np.savez(tmp_path / f"{index}.npz", pc1=points, pc2=points, flow=np.full((60, 3), index))
     dataset = load(DatasetConfig("lidar_kitti", str(tmp_path)))
     assert [pair.flow[0, 0] for pair in dataset] == [index for index in range(5) if index not in empty]
-    assert (f"Left out {len(empty)} pairs" in caplog.text) == bool(empty)
+    assert (f"Left out {len(empty)} pair" in caplog.text) == bool(empty)
 
 
 def test_non_finite_rows_are_dropped_and_reported_at_every_load(tmp_path, caplog):
@@ -210,11 +211,15 @@ def test_a_missing_download_says_what_to_get(name, tmp_path):
         (lambda path: np.savez(path, pc1=np.array([{}]), pc2=cloud(0), flow=cloud(0)), "pickle"),
     ],
 )
-def test_a_bad_file_is_named_and_leaves_no_data_set(config, tmp_path, damage, cause):
+def test_a_bad_file_is_left_out_and_reported_at_every_load(config, tmp_path, caplog, damage, cause):
     damage(tmp_path / "raw/000001.npz")
     for _ in range(2):
-        with pytest.raises(SpflowError, match=rf"000001\.npz.*{cause}"):
-            load(config)
+        caplog.clear()
+        dataset = load(config)
+        assert (dataset.names, dataset.found) == (("000000", "000002"), 2)
+        assert re.search(rf"Left out 1 pair:\n.*000001\.npz.*{cause}", caplog.text)
+    with pytest.raises(SpflowError, match=rf"No pair.*000001\.npz.*{cause}"):
+        load(config, scenes=["000001"])
 
 
 def test_a_partial_download_says_how_much_it_found(tmp_path, caplog):
@@ -239,9 +244,9 @@ def test_a_split_that_is_not_there_is_an_error(config, tmp_path):
 def test_held_out_pairs_share_no_sweep_with_training(tmp_path):
     config = DatasetConfig("folder", str(write_sweeps(tmp_path, "0123456")), holdout=2, remove_ground=False)
     assert splits(config) == ("train", "validation")
-    assert load(config, "validation").names == ("4.npy", "5.npy")
-    assert load(config, "train").names == ("0.npy", "1.npy", "2.npy")
-    assert load(replace(config, holdout=0, stride=4)).names == ("0.npy", "4.npy")
+    assert load(config, "validation").names == ("4", "5")
+    assert load(config, "train").names == ("0", "1", "2")
+    assert load(replace(config, holdout=0, stride=4)).names == ("0", "4")
     with pytest.raises(SpflowError, match="leaves none"):
         load(replace(config, holdout=5))
 
@@ -254,7 +259,7 @@ def test_held_out_pairs_share_no_sweep_with_training(tmp_path):
         ({"teacher": "icp"}, "Unknown teacher"),
         ({"axes": "xyz"}, "not a frame"),
         ({"scenes": 0}, "1 or more"),
-        ({"axes": "rdf"}, "Only the data set 'folder'"),
+        ({"axes": "rdf"}, "takes no data.axes"),
     ],
 )
 def test_bad_options_are_refused(options, cause):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from raw_files import assert_same_rows, cloud, made, write_sweeps
 
-from spflow_jax.data.dataset import Teaching
+from spflow_jax.data.dataset import TeacherLabels
 from spflow_jax.data.synthetic import render_scene
 from spflow_jax.errors import SpflowError
 from spflow_jax.evaluation.metrics import flow_metrics
@@ -30,7 +30,7 @@ def test_pairs_are_consecutive_within_a_sequence(tmp_path):
     write_sweeps(tmp_path / ".trash", ["0", "1"])
     (tmp_path / "drive10/loop").symlink_to(tmp_path)
     dataset = load(DatasetConfig("folder", str(tmp_path), axes="RDF", remove_ground=False))
-    assert dataset.names == ("drive2/lidar/1.npy", "drive2/lidar/2.npy", "drive10/9.npy")
+    assert dataset.names == ("drive2/lidar/1", "drive2/lidar/2", "drive10/9")
     assert (dataset.axes, dataset.has_flow, dataset[0].flow) == ("rdf", False, None)
     for pair, seed in zip(dataset, (0, 1, 10), strict=True):
         assert_same_rows(pair.source.points, cloud(seed))
@@ -38,11 +38,11 @@ def test_pairs_are_consecutive_within_a_sequence(tmp_path):
 
 
 def test_a_drive_may_keep_its_calibration_and_gps_beside_its_sweeps(tmp_path, caplog):
-    write_sweeps(tmp_path / "velodyne", "01")
-    for name in ("calib.txt", "times.txt", "oxts/0.txt", "oxts/1.txt"):
+    write_sweeps(tmp_path / "lidar", "01")
+    for name in ("calib.txt", "oxts/0.txt", "oxts/1.txt"):
         made(tmp_path / name).write_text("49.0 8.4 116.4 0.03\n" if "oxts" in name else "P0: 1\n")
-    assert load(DatasetConfig("folder", str(tmp_path))).names == ("velodyne/0.npy",)
-    assert "Passed over 2 folders" in caplog.text
+    assert load(DatasetConfig("folder", str(tmp_path))).names == ("lidar/0",)
+    assert "oxts" in caplog.text
 
 
 def test_the_ground_goes_unless_it_is_asked_for(street):
@@ -91,19 +91,19 @@ def test_a_teacher_sees_whole_sweeps_once_and_its_labels_follow_their_points(str
 
     def teacher(source, target):
         seen.append((len(source.points), len(target.points)))
-        return Teaching(2 * source.points, source.points[:, 0])
+        return TeacherLabels(2 * source.points, source.points[:, 0])
 
     for _ in range(2):
         dataset = load(replace(config, teacher="rigid"), teacher=teacher)
     assert seen == [(len(scene.pair.source.points), len(scene.pair.target.points))]
-    pair, teaching = dataset.taught(0)
+    pair, labels = dataset.with_teacher_labels(0)
     assert len(pair.source.points) < 0.9 * seen[0][0]
-    np.testing.assert_array_equal(teaching.flow, 2 * pair.source.points)
-    np.testing.assert_array_equal(teaching.confidence, pair.source.points[:, 0])
+    np.testing.assert_array_equal(labels.flow, 2 * pair.source.points)
+    np.testing.assert_array_equal(labels.confidence, pair.source.points[:, 0])
     assert not dataset.has_flow
     assert dataset.fingerprint != load(config).fingerprint
     with pytest.raises(SpflowError, match=r"data\.teacher"):
-        load(config).taught(0)
+        load(config).with_teacher_labels(0)
 
 
 def test_the_rigid_teacher_labels_a_drive_and_not_the_gap_in_it(tmp_path, caplog):
@@ -111,8 +111,8 @@ def test_the_rigid_teacher_labels_a_drive_and_not_the_gap_in_it(tmp_path, caplog
     for index, sweep in enumerate((pair.source, pair.target, elsewhere.source)):
         np.save(tmp_path / f"{index}.npy", sweep.points)
     dataset = load_dataset(DatasetConfig("folder", str(tmp_path), teacher="rigid"))
-    stored, teaching = dataset.taught(0)
+    stored, labels = dataset.with_teacher_labels(0)
     truth = pair.flow[nearest(stored.source.points, pair.source.points, 1)[:, 0]]
-    assert flow_metrics(teaching.flow, truth).epe < 0.2 * flow_metrics(0 * truth, truth).epe
-    assert teaching.confidence.mean() > 0.5
-    assert not dataset.taught(1)[1].confidence.any() and "1.npy teaches nothing" in caplog.text
+    assert flow_metrics(labels.flow, truth).epe < 0.2 * flow_metrics(0 * truth, truth).epe
+    assert labels.confidence.mean() > 0.5
+    assert not dataset.with_teacher_labels(1)[1].confidence.any() and "no labels for 1:" in caplog.text

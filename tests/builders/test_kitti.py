@@ -110,7 +110,7 @@ def test_kitti_r_from_the_archive_stays_in_metres(tmp_path, white):
     dataset = load(DatasetConfig("kitti_r", str(tmp_path)))
     assert (len(dataset), dataset.has_colors, dataset.has_flow) == (2, True, False)
     kept = tables[2][(tables[2][:, 2] / 1.2 > -0.8) & (tables[2][:, 0] / 1.2 < 35)]
-    assert_same_rows(np.hstack(dataset[1].target), kept[:, [0, 1, 2, 7, 8, 9, 4, 5, 6]])
+    assert_same_rows(np.hstack(dataset[1].target[:3]), kept[:, [0, 1, 2, 7, 8, 9, 4, 5, 6]])
 
 
 def test_kitti_r_from_drives_skips_test_drives_and_gaps(tmp_path):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 from raw_files import assert_same_rows
 
-from spflow_jax.data.dataset import Teaching
+from spflow_jax.data.dataset import TeacherLabels
 from spflow_jax.data.synthetic import make_scene
 from tfds_builders import DatasetConfig, load, splits
 from tfds_builders.synthetic import SpflowSynthetic
@@ -33,13 +33,13 @@ def test_changed_options_rebuild():
     assert len({load(replace(SMALL, **change), "train").fingerprint for change in changes}) == 4
 
 
-def test_teaching_is_stored_apart_from_true_flow():
+def test_a_teachers_labels_are_stored_apart_from_true_flow():
     def teacher(source, target):
-        return Teaching(np.ones_like(source.points), np.ones(len(source.points)))
+        return TeacherLabels(np.ones_like(source.points), np.ones(len(source.points)))
 
     dataset = load(replace(SMALL, teacher="rigid"), "train", teacher)
-    pair, teaching = dataset.taught(0)
+    pair, labels = dataset.with_teacher_labels(0)
     assert pair.flow is None
-    assert (teaching.flow == 1).all()
+    assert (labels.flow == 1).all()
     np.testing.assert_array_equal(dataset[0].flow, load(SMALL, "train")[0].flow)
-    assert not load(replace(SMALL, teacher="rigid"), "validation", teacher).has_teaching
+    assert not load(replace(SMALL, teacher="rigid"), "validation", teacher).has_teacher_labels
