@@ -1,31 +1,40 @@
-"""Reading point cloud files, and finding them in a folder."""
+"""Reading point cloud files, checking clouds that are given as arrays, and finding clouds in a folder."""
 
-import logging
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from natsort import natsorted
+import numpy as np
+from numpy.typing import ArrayLike
 
 from spflow_jax.errors import SpflowError
-from spflow_jax.io import formats
+from spflow_jax.io import floats, formats
+from spflow_jax.io.columns import cloud_from_columns
+from spflow_jax.io.coordinates import check_coordinates
+from spflow_jax.io.failures import parsing
+from spflow_jax.io.las import read_las
+from spflow_jax.io.names import read_names
+from spflow_jax.io.options import MOST_POINTS, Columns, ReadOptions, column_names
 from spflow_jax.io.ownership import is_ours
-from spflow_jax.io.text import LONGEST_PREAMBLE, read_text
+from spflow_jax.io.pcd import read_pcd
+from spflow_jax.io.ply import read_ply
+from spflow_jax.io.tables import array_columns, check_rows, table_columns
+from spflow_jax.io.text import read_text
 from spflow_jax.types import Cloud
 
-log = logging.getLogger(__name__)
-
 # Where files differ only in their ending, the earlier format is the scan.
-READERS: dict[str, Callable[[Path], Cloud]] = {
-    ".pcd.bin": formats.read_nuscenes,
-    ".bin": formats.read_kitti,
-    ".pcd": formats.read_pcd,
-    ".ply": formats.read_ply,
-    ".las": formats.read_las,
-    ".laz": formats.read_las,
+READERS: dict[str, Callable[[Path, ReadOptions], Columns]] = {
+    ".pcd.bin": floats.read_nuscenes,
+    ".bin": floats.read_kitti,
+    ".pcd": read_pcd,
+    ".ply": read_ply,
+    ".las": read_las,
+    ".laz": read_las,
     ".feather": formats.read_feather,
     ".xyz": read_text,
     ".pts": read_text,
+    ".asc": read_text,
     ".npy": formats.read_npy,
     ".npz": formats.read_npz,
     ".csv": read_text,
@@ -33,13 +42,31 @@ READERS: dict[str, Callable[[Path], Cloud]] = {
     ".txt": read_text,
 }
 _GENERAL_PURPOSE = (".npy", ".npz", ".csv", ".tsv", ".txt")
+_SIDE_FILE = re.compile(
+    r"(times|timestamps?|poses?|calib[a-z]*|readme|licen[cs]e|notes)(?![a-z])", re.IGNORECASE
+)
 
 
-def read_cloud(path: str | Path, most_points: int | None = None) -> Cloud:
-    """Every row of a file in file order, NaN rows included, with normals and colours if it has them.
+def read_cloud(
+    path: str | Path,
+    most_points: int | None = MOST_POINTS,
+    *,
+    columns: str | Sequence[str] | None = None,
+    stamp: float | None = None,
+) -> Cloud:
+    """Every row of a file in file order, with normals, colours and point times if it has them.
 
-    Points are float32 if the file stores no more than that, and float64 otherwise.
-    A file of more than `most_points` is refused, before it is parsed wherever parsing is slow.
+    Points are (n, 3) in the file's own frame, converted to metres if it states a unit. They are float32
+    if the file stores no more than that, and float64 otherwise. Rows without a return stay in place.
+
+    Args:
+        path: A file with one of the endings in `READERS`.
+        most_points: A larger file is refused before it is loaded. None is no limit.
+        columns: The name of each column of a text table, array or .bin file, such as "time,x,y,z".
+        stamp: The scan's time in seconds. Absolute point times count from it, or else from the earliest.
+
+    Raises:
+        SpflowError: If the file is damaged, too large, or does not settle what its coordinates are.
     """
     path = Path(path)
     suffix = _suffix(path)
@@ -49,21 +76,51 @@ def read_cloud(path: str | Path, most_points: int | None = None) -> Cloud:
         raise SpflowError(f"{path} is in no known format. Cloud files end with {', '.join(READERS)}.")
     if path.stat().st_size == 0:
         raise SpflowError(f"{path} is empty.")
+    options = ReadOptions(column_names(columns), most_points)
+    with parsing(path, f"a {suffix} cloud"):
+        cloud = cloud_from_columns(READERS[suffix](path, options), stamp)
+        options.check_size(len(cloud.points))
+    return cloud
+
+
+def as_cloud(
+    given: Cloud | ArrayLike | str | os.PathLike[str],
+    name: str = "The cloud",
+    *,
+    columns: str | Sequence[str] | None = None,
+) -> Cloud:
+    """A file, `Cloud` or array as a checked cloud of NumPy arrays, with every row kept.
+
+    Args:
+        given: An array has one row for each point, which starts with x, y and z, or has named fields.
+        name: What messages call it.
+        columns: The name of each column of an array or file, as for `read_cloud`.
+    """
+    if isinstance(given, str | os.PathLike):
+        return read_cloud(Path(given), columns=columns)
+    cloud = given if isinstance(given, Cloud) else Cloud(given)
     try:
-        _check_size(_promised_points(path) if most_points else 0, most_points)
-        cloud = READERS[suffix](path)
-        _check_size(len(cloud.points), most_points)
-        return cloud
+        rows, *fields = (field if field is None else np.asarray(field) for field in cloud)
+        if rows is None or (rows.dtype.kind not in "fiu" and not rows.dtype.names):
+            rows = np.asarray(rows, np.float64)  # Such as bfloat16, or the objects of a data frame.
+    except (TypeError, ValueError) as error:
+        raise SpflowError(f"{name} is not a file, a cloud or an array of numbers: {error}") from error
+    names = None if isinstance(given, Cloud) else column_names(columns)
+    try:
+        ReadOptions().check_size(len(np.atleast_1d(rows)))
+        if rows.dtype.names or names:
+            return cloud_from_columns((array_columns if rows.dtype.names else table_columns)(rows, names))
+        check_rows(rows)
+        points = rows[:, :3].astype(np.promote_types(rows.dtype, np.float32), copy=False)
+        check_coordinates(points)
+        shapes = (points.shape, points.shape, points.shape[:1])
+        if any(
+            field is not None and field.shape != shape for field, shape in zip(fields, shapes, strict=True)
+        ):
+            raise SpflowError("it needs one row of three normals or colours, and one time, for each point.")
     except SpflowError as error:
-        raise SpflowError(f"Cannot read {path}: {error}") from None
-    except (ImportError, PermissionError):
-        raise
-    except Exception as error:  # Each library has exceptions of its own for a damaged file.
-        detail = " ".join(str(error).split())[:200]
-        raise SpflowError(
-            f"Cannot read {path}: it is cut short, damaged or not a {suffix} cloud "
-            f"({type(error).__name__}: {detail})."
-        ) from error
+        raise SpflowError(f"{name} cannot be used: {error}") from None
+    return Cloud(points, *fields)
 
 
 def scan_name(path: Path) -> str:
@@ -71,50 +128,39 @@ def scan_name(path: Path) -> str:
     return path.name[: len(path.name) - len(_suffix(path))]
 
 
-def list_clouds(folder: str | Path) -> list[Path]:
-    """The scans directly in `folder`, in natural order (2 before 10). There may be none.
+def find_clouds(folder: Path) -> tuple[dict[str, Path], list[str]]:
+    """The scans directly in `folder` by name, and the names of the other files with a cloud's ending.
 
-    Side files stay out: poses.txt among numbered scans, and 7.txt beside 7.bin.
+    Side files are no scans: poses.txt among numbered scans, 7.txt beside 7.bin, and this program's outputs.
     """
-    files = [path for path in Path(folder).iterdir() if _suffix(path) and not path.name.startswith(".")]
-    files = sorted(
-        (path for path in files if not path.is_dir() and not is_ours(path)),
-        key=lambda path: list(READERS).index(_suffix(path)),
+    with os.scandir(folder) as entries:
+        paths = [Path(entry) for entry in entries if not entry.name.startswith(".") and not entry.is_dir()]
+    order = {suffix: place for place, suffix in enumerate(READERS)}
+    suffixes = {path: suffix for path in paths if (suffix := _suffix(path))}
+    general = {path for path, suffix in suffixes.items() if suffix in _GENERAL_PURPOSE}
+    files = [
+        path
+        for path in suffixes
+        if not (path in general and _SIDE_FILE.match(path.name)) and not is_ours(path)
+    ]
+    # Among numbered scans, a cloud without a number, such as a map, has no place in time.
+    numbered = [path for path in files if re.search(r"\d", scan_name(path))]
+    sure = (
+        numbered if len(numbered) > 1 else [path for path in files if path not in general or path in numbered]
     )
-    sure = [path for path in files if _suffix(path) not in _GENERAL_PURPOSE or re.search(r"\d", path.stem)]
-    scans = {scan_name(path): path for path in reversed(sure or files)}
-    if left_out := sorted(path.name for path in set(files) - set(scans.values())):
-        log.info(
-            "Not taken for scans in %s: %s%s", folder, ", ".join(left_out[:5]), ", ..." * (len(left_out) > 5)
-        )
-    return [scans[name] for name in natsorted(sorted(scans), key=_sortable)]
+    ranked = sorted(
+        sure if len(sure) > 1 else files, key=lambda path: (order[suffixes[path]], path.name), reverse=True
+    )
+    scans = {scan_name(path): path for path in ranked}
+    return scans, sorted(path.name for path in set(files) - set(scans.values()))
 
 
-def _promised_points(path: Path) -> int:
-    """The count that a slow format gives away cheaply, or 0."""
-    reader = READERS[_suffix(path)]
-    with path.open("rb") as file:
-        if reader is formats.read_las:
-            import laspy
-
-            return laspy.LasHeader.read_from(file).point_count
-        if reader is read_text:  # Lines that hold a digit, so that empty rows do not count.
-            others = bytes(set(range(256)) - set(b"0123456789\n"))
-            blocks = (block.translate(None, others) for block in iter(lambda: file.read(1 << 22), b""))
-            return sum(len(block.split()) - 1 for block in blocks) - LONGEST_PREAMBLE
-        stated = re.search(rb"^(?:POINTS|element vertex) +(\d+)", file.read(1 << 16), re.MULTILINE)
-        return int(stated[1]) if stated else 0
-
-
-def _check_size(count: int, limit: int | None) -> None:
-    if limit is not None and count > limit:
-        raise SpflowError(f"it is past the limit of {limit:,} points. Thin it or cut it into tiles.")
+def list_clouds(folder: str | Path) -> list[Path]:
+    """The scans directly in `folder`, in the order of the times or numbers in their names."""
+    scans, _ = find_clouds(Path(folder))
+    return [scans[name] for name in read_names(list(scans)).names]
 
 
 def _suffix(path: Path) -> str:
-    return next((suffix for suffix in READERS if path.name.lower().endswith(suffix)), "")
-
-
-def _sortable(name: str) -> str:
-    """Pads a time's decimals, so that 7.25 comes before 7.5."""
-    return re.sub(r"(^\d+|\d{9,})\.(\d+)$", lambda time: f"{time[1]}.{time[2]:0<12}", name.lower())
+    name = path.name.lower()
+    return next((suffix for suffix in READERS if name.endswith(suffix)), "")

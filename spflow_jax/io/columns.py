@@ -1,97 +1,129 @@
-"""Finding points, normals and colours among a file's columns, by name or by place."""
+"""Finding points, normals, colours and times among named columns."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Float, Shaped
 
 from spflow_jax.errors import SpflowError
+from spflow_jax.io.coordinates import PROJECT_REMEDY, check_coordinates
+from spflow_jax.io.options import Columns
+from spflow_jax.io.point_times import TIME_NAMES, point_times
+from spflow_jax.io.units import METRES, NOT_LENGTHS, split_unit
 from spflow_jax.types import Cloud
 
-Columns = Mapping[str, Shaped[np.ndarray, "n"]]
-
+_HEIGHTS = ("z", "elevation", "elev", "height", "h", "up", "u", "altitude", "alt")
+_STEMS = ("pos", "position", "point", "p", "coord", "coordinate", "field", "cartesian")
 # Names as `plain_name` leaves them, likeliest first.
 _POINTS = (
-    "x y z",
-    *(f"{stem}x {stem}y {stem}z" for stem in ("pos", "position", "point", "p", "coord")),
-    *(f"x{stem} y{stem} z{stem}" for stem in ("pos", "position", "coord", "coordinate")),
-    *(f"easting northing {up}" for up in ("elevation", "height", "z")),
+    *(f"{plan} {up}" for plan in ("x y", "easting northing", "east north", "e n") for up in _HEIGHTS),
+    *(f"{stem}x {stem}y {stem}z" for stem in _STEMS),
+    *(f"x{stem} y{stem} z{stem}" for stem in (*_STEMS, "0", "1")),  # Of several returns, the first.
     "points0 points1 points2",  # ParaView
     "pointsmxyz0 pointsmxyz1 pointsmxyz2",  # VeloView
 )
 _NORMALS = ("nx ny nz", "normalx normaly normalz", "normals0 normals1 normals2")
 _COLORS = ("red green blue", "r g b", "diffusered diffusegreen diffuseblue", "rf gf bf")
-_UNIT = re.compile(r"\(.*\)|\[.*\]|[ _/]+(in )?([mck]?m|met(er|re)s?|ft)$")
-# Where triples start in unnamed rows of each width; rows of 7 and 10 hold an intensity after x y z.
-_TRIPLES = {6: (3,), 7: (4,), 9: (3, 6), 10: (4, 7)}
-_WIDEST = 16
+_PACKED_COLORS = ("rgb", "rgba")
+_WANTED = {*" ".join((*_POINTS, *_NORMALS, *_COLORS)).split(), *_PACKED_COLORS, *TIME_NAMES}
 
 
 def plain_name(name: str) -> str:
     """A column's name without case, unit or punctuation: '//X (m)' is 'x'."""
-    return re.sub(r"[\W_]", "", _UNIT.sub("", name.strip().lower()))
+    return split_unit(name)[0]
 
 
 def names_points(names: Iterable[str]) -> bool:
-    plain = set(map(plain_name, names))
-    return any(plain.issuperset(triple.split()) for triple in _POINTS)
+    return bool(_find(names, _POINTS))
 
 
 def is_wanted(name: str) -> bool:
-    return any(plain_name(name) in triple.split() for triple in (*_POINTS, *_NORMALS, *_COLORS))
+    return plain_name(name) in _WANTED
 
 
-def cloud_from_columns(columns: Columns) -> Cloud:
-    points = _triple(columns, _POINTS)
-    if points is None:
-        raise SpflowError(f"it has no columns named x, y and z, only: {', '.join(columns) or 'none'}.")
-    return make_cloud(points, _triple(columns, _NORMALS), _triple(columns, _COLORS))
+def wanted_places(names: Iterable[str]) -> dict[str, int]:
+    """The place of each column that a cloud is made from. Refuses names that do not settle x, y and z."""
+    names = list(names)
+    if not names_points(names):
+        raise no_coordinates(names)
+    triples = (name for spellings in (_POINTS, _NORMALS, _COLORS) for name in _find(names, spellings))
+    others = (name for name in names if plain_name(name) in (*_PACKED_COLORS, *TIME_NAMES))
+    return {name: names.index(name) for name in (*triples, *others)}
 
 
-def cloud_from_array(array: np.ndarray) -> Cloud:
-    """Named records, or rows that start with x y z. An organised (height, width) grid is flattened."""
-    if array.dtype.names:
-        return cloud_from_columns({name: array[name].ravel() for name in array.dtype.names})
-    if array.ndim == 2 and len(array) in (3, 4) and array.shape[1] > _WIDEST:
-        array = array.T
-    if array.ndim not in (2, 3) or not 3 <= array.shape[-1] <= _WIDEST or array.dtype.kind not in "fiu":
-        raise SpflowError(
-            f"it holds {array.dtype} values of shape {array.shape}. Save one row of x y z for each point."
-        )
-    rows = array.reshape(-1, array.shape[-1])
-    starts = _TRIPLES.get(rows.shape[1], ())
-    if rows.shape[1] == 7 and (rows[:, 6] == rows[:1, 6]).all():  # An alpha after the colour.
-        starts = (3,)
-    normals = colors = None
-    for triple in (rows[:, start : start + 3] for start in starts):
-        known = triple[np.isfinite(triple).all(axis=1)].astype(np.float32)
-        if not len(known):
-            continue
-        if (np.abs(np.linalg.norm(known, axis=1) - 1) < 0.01).mean() > 0.9:
-            normals = triple
-        elif known.min() >= 0 and (known.max() <= 1 or (known.max() <= 255 and (known % 1 == 0).all())):
-            colors = triple
-    return make_cloud(rows[:, :3], normals, colors)
+def no_coordinates(names: Iterable[str]) -> SpflowError:
+    """The error for columns among which x, y and z are not found."""
+    names = list(names)
+    plain = set(map(plain_name, names))
+    if plain & {"lat", "latitude", "lon", "longitude"}:
+        remedy = f"Longitude and latitude are not metres. {PROJECT_REMEDY}"
+    elif plain & {"azimuth", "az", "theta", "yaw"}:
+        remedy = "Convert polar coordinates to Cartesian ones named x, y and z."
+    else:
+        remedy = "Name the Cartesian coordinates x, y and z, in the file or with --columns."
+    return SpflowError(f"its columns are {', '.join(names)[:300] or 'none'}. {remedy}")
 
 
-def make_cloud(points: np.ndarray, normals: np.ndarray | None, colors: np.ndarray | None) -> Cloud:
-    """Points at no less than their stored precision, unit normals, and colours in [0, 1]."""
-    points = np.array(points, np.promote_types(points.dtype, np.float32).newbyteorder("="), order="C")
+def cloud_from_columns(columns: Columns, stamp: float | None = None) -> Cloud:
+    """A checked cloud in metres, at no less than its stored precision.
+
+    Args:
+        stamp: The scan's time in seconds, from which absolute point times are counted.
+    """
+    names = _find(columns, _POINTS)
+    if not names:
+        raise no_coordinates(columns)
+    points = _stack(columns, names)
+    points = points.astype(np.promote_types(points.dtype, np.float32).newbyteorder("="), copy=False)
+    if (metres := _metres(names)) != [1, 1, 1]:
+        points *= metres
+    check_coordinates(points)
+    normals, colors = _find(columns, _NORMALS), _colors(columns)
     return Cloud(
-        points, None if normals is None else _unit(normals), None if colors is None else _rgb(colors)
+        points,
+        _unit(_stack(columns, normals)) if normals else None,
+        None if colors is None else _rgb(colors),
+        point_times(columns, points, stamp),
     )
 
 
-def _triple(columns: Columns, spellings: Iterable[str]) -> Shaped[np.ndarray, "n 3"] | None:
-    plain = [plain_name(name) for name in columns]
-    for names in map(str.split, spellings):
-        if set(names) <= set(plain):
-            rivals = [name for name in columns if plain_name(name) in names]
-            if len(rivals) > 3:
-                raise SpflowError(f"its columns {', '.join(rivals)} name the same things twice. Keep three.")
-            values = list(columns.values())
-            return np.column_stack([values[plain.index(name)] for name in names])
+def _find(names: Iterable[str], spellings: Iterable[str]) -> list[str]:
+    """The three names that match the first spelling that is there, or none."""
+    named: dict[str, list[str]] = {}
+    for name in names:
+        named.setdefault(plain_name(name), []).append(name)
+    for triple in map(str.split, spellings):
+        if all(name in named for name in triple):
+            found = [name for plain in triple for name in named[plain]]
+            if len(found) > 3:
+                raise SpflowError(f"its header repeats a name ({', '.join(found)}). Keep one cloud in it.")
+            return found
+    return []
+
+
+def _stack(columns: Columns, names: list[str]) -> Shaped[np.ndarray, "n 3"]:
+    stacked = np.stack([columns[name] for name in names], axis=1)
+    if stacked.dtype.kind not in "fiu" or stacked.ndim != 2:
+        raise SpflowError(f"its columns {', '.join(names)} must hold one number for each point.")
+    return stacked
+
+
+def _metres(names: list[str]) -> list[float]:
+    """The metres in each coordinate's unit. A unit that is stated once, as in 'x y z (mm)', holds for all."""
+    units = [split_unit(name)[1] for name in names]
+    if any(unit in NOT_LENGTHS for unit in units):
+        raise SpflowError(f"its columns {', '.join(names)} are not lengths. {PROJECT_REMEDY}")
+    stated = [METRES[unit] for unit in units if unit in METRES]
+    return [METRES.get(unit, stated[0] if stated else 1) for unit in units]
+
+
+def _colors(columns: Columns) -> Shaped[np.ndarray, "n 3"] | None:
+    if names := _find(columns, _COLORS):
+        return _stack(columns, names)
+    for packed in (columns[name] for name in _PACKED_COLORS if name in columns):
+        if packed.itemsize == 4:  # PCL's 0xAARRGGBB, whose bits may be stored as a float.
+            word = packed.view(packed.dtype.str[0] + "u4")
+            return np.stack([(word >> shift).astype(np.uint8) for shift in (16, 8, 0)], axis=1)
     return None
 
 

@@ -1,67 +1,85 @@
 """A folder of cloud files as a log."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from spflow_jax.errors import SpflowError
-from spflow_jax.io.clouds import READERS, list_clouds, read_cloud, scan_name
-from spflow_jax.io.names import SECOND, read_names
-from spflow_jax.io.poses import read_poses
-from spflow_jax.io.scans import Log, Scan
+from spflow_jax.io.clouds import READERS, find_clouds, read_cloud
+from spflow_jax.io.names import read_names
+from spflow_jax.io.scans import Log, LogOptions, Scan, known_poses
 from spflow_jax.io.signatures import signature
-from spflow_jax.io.times import read_times
+from spflow_jax.io.timeline import poses_from_file, times_from_file, times_from_names
 from spflow_jax.types import Cloud
 
-_SCAN_FOLDERS = ("scans", "velodyne", "velodyne_points/data", "sensors/lidar", ".")
+# Where a log keeps its scans: its own layout, KITTI odometry, KITTI raw, Argoverse 2, or the folder itself.
+_SCAN_FOLDERS = ("scans", "velodyne", "velodyne_points/data", "sensors/lidar", "")
+_TIMES_FILES = ("times.txt", "timestamps.txt")
 
 
 @dataclass(frozen=True, eq=False)
 class FileScan(Scan):
+    columns: tuple[str, ...] | None
+
     def read(self) -> Cloud:
-        return read_cloud(self.path, 5_000_000)
+        return read_cloud(self.path, columns=self.columns, stamp=self.time)
 
     def signature(self) -> str:
-        return signature(self.path)
+        try:
+            return " ".join((signature(self.path), *(self.columns or ())))
+        except OSError:  # Reading it says why.
+            return "unreadable"
 
 
 def scans_folder(log: Path) -> Path | None:
-    folders = (log / name for name in _SCAN_FOLDERS if (log / name).is_dir())
-    return next((f for f in folders if sum(any(map(str.isdigit, p.name)) for p in list_clouds(f)) > 1), None)
+    """The folder in `log`, or `log` itself, that holds two scans or more."""
+    folders = (log / name for name in _SCAN_FOLDERS)
+    return next((folder for folder in folders if folder.is_dir() and len(find_clouds(folder)[0]) > 1), None)
 
 
-def open_folder(
-    log: Path,
-    times: str | Path | None,
-    dt: float | None,
-    poses: str | Path | None,
-    columns: str | Sequence[str] | None,
-) -> Log:
-    if not log.is_dir():
-        raise SpflowError(f"{log} {'is not a folder of scans' if log.exists() else 'does not exist'}.")
+def open_folder(log: Path, options: LogOptions) -> Log:
     folder = scans_folder(log) or log
-    files = {scan_name(path): path for path in list_clouds(folder)}
+    files, left_out = find_clouds(folder)
     if len(files) < 2:
         raise SpflowError(
             f"{folder} holds {len(files)} cloud file{'s' * (len(files) != 1)}, and flow needs two. "
             f"Name the folder that directly holds the scans ({', '.join(READERS)})."
         )
-    naming = read_names(list(files))
-    if times is None and dt is None:
-        places = (
-            place / name for place in (folder, folder.parent) for name in ("times.txt", "timestamps.txt")
+    notes = []
+    if left_out:
+        notes.append(
+            f"Not taken for scans in {folder}: {', '.join(left_out[:5])}{', ...' * (len(left_out) > 5)}"
         )
-        times = next((place for place in places if place.is_file()), None)
-    if times is not None:
-        seconds = read_times(Path(times))
-        if len(seconds) != len(files):
-            seconds = seconds[naming.frames()]
-    elif naming.stamps and dt is None:
-        seconds = np.array(naming.stamps) / SECOND
-    else:
-        seconds = np.array(naming.frames()) * (dt or 0.1)
-    matrices = [None] * len(files) if poses is None else list(read_poses(Path(poses), len(files)))
-    rows = zip(naming.names, seconds.tolist(), matrices, strict=True)
-    return Log(FileScan(name, time, pose, files[name]) for name, time, pose in rows)
+    naming = read_names(list(files))
+    listed = options.times or (_times_file(folder) if options.dt is None else None)
+    times = times_from_file(listed, naming) if listed else times_from_names(naming, options.dt)
+    poses = None
+    if options.poses is not None:
+        has_clock = listed or (naming.stamps and options.dt is None)
+        poses = poses_from_file(Path(options.poses), naming, times if has_clock else None)
+        poses = _from_kitti_camera(poses, folder.resolve().parent / "calib.txt", notes)
+    rows = zip(naming.names, times.tolist(), known_poses(poses, len(files), notes), strict=True)
+    return Log([FileScan(name, time, pose, files[name], options.columns) for name, time, pose in rows], notes)
+
+
+def _times_file(folder: Path) -> Path | None:
+    places = (place / name for place in (folder, folder.absolute().parent) for name in _TIMES_FILES)
+    return next((path for path in places if path.is_file()), None)
+
+
+def _from_kitti_camera(
+    poses: Float[np.ndarray, "n 4 4"], calibration: Path, notes: list[str]
+) -> Float[np.ndarray, "n 4 4"]:
+    """KITTI odometry's poses are its camera's, which travels along z where the scanner travels along x."""
+    if not calibration.is_file() or "Tr:" not in calibration.read_text(errors="replace"):
+        return poses
+    known = poses[np.isfinite(poses).all(axis=(1, 2))]
+    if np.abs(np.linalg.solve(known[:-1], known[1:])[:, :3, 3]).sum(axis=0).argmax() != 2:
+        return poses
+    from spflow_jax.io.kitti import read_calibration
+
+    to_camera = np.vstack([read_calibration(calibration, "Tr", 3, 4), (0, 0, 0, 1)])
+    notes.append(f"The poses are the camera's, and were moved to the scanner by Tr in {calibration}.")
+    return np.linalg.inv(to_camera) @ poses @ to_camera

@@ -8,7 +8,8 @@ from natsort import natsorted
 
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.folders import open_folder, scans_folder
-from spflow_jax.io.scans import Log, Scan
+from spflow_jax.io.options import column_names
+from spflow_jax.io.scans import Log, LogOptions, Scan
 
 __all__ = ["Log", "Scan", "find_logs", "is_log", "open_log"]
 
@@ -28,7 +29,11 @@ def open_log(
         raise SpflowError("Give either a file of times or dt, not both.")
     if dt is not None and not 0 < dt < math.inf:
         raise SpflowError(f"dt is {dt}. Give the seconds from one scan to the next, such as 0.1.")
-    return open_folder(path, times, dt, poses, columns)
+    if not path.is_dir():
+        raise SpflowError(f"{path} {'is not a folder of scans' if path.exists() else 'does not exist'}.")
+    return open_folder(
+        path, LogOptions(None if times is None else Path(times), dt, topic, poses, column_names(columns))
+    )
 
 
 def is_log(path: str | Path) -> bool:

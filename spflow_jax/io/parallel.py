@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +18,10 @@ _OWN_CGROUPS = Path("/proc/self/cgroup")
 
 def usable_cores() -> int:
     """The cores that this process may use: the least of its affinity, Slurm's grant and cgroup quotas."""
-    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if sys.version_info >= (3, 13):
+        affinity = os.process_cpu_count()  # It also heeds PYTHON_CPU_COUNT, which gives a worker its share.
+    else:
+        affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     slurm = os.environ.get("SLURM_CPUS_PER_TASK", "")
     return min(limit for limit in (affinity or 1, slurm.isdecimal() and int(slurm), *_quotas()) if limit > 0)
 

@@ -1,10 +1,9 @@
-"""Clouds as text tables, with whatever separator, title lines and header people save them with."""
+"""Clouds as text tables, with whatever title lines, header and count lines people save them with."""
 
-import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, product
+from itertools import islice, pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,19 +11,30 @@ import numpy as np
 from jaxtyping import Float
 
 from spflow_jax.errors import SpflowError
-from spflow_jax.io.columns import cloud_from_array, cloud_from_columns, is_wanted, names_points, plain_name
-from spflow_jax.types import Cloud
+from spflow_jax.io.columns import names_points, no_coordinates, plain_name, wanted_places
+from spflow_jax.io.delimited import (
+    MISSING,
+    NUMBER,
+    NUMBER_LIKE,
+    SEPARATORS,
+    headings,
+    is_comment,
+    parse_numbers,
+    read_lines,
+    split_cells,
+)
+from spflow_jax.io.options import Columns, ReadOptions
+from spflow_jax.io.point_times import TIME_NAMES
+from spflow_jax.io.tables import array_columns, check_width
+from spflow_jax.io.units import METRES, split_unit
 
-_SEPARATORS = (";", "\t", "|", ",", None)  # None is any run of blanks.
-LONGEST_PREAMBLE = 1000
-_MISSING = re.compile(r"|-?nan(\(ind\))?|n/?a|null|none|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+|nan|inf)(e[-+]?\d+)?", re.IGNORECASE)
-_NUMBER_LIKE = re.compile(r"\W*\d.*")
-_GROUPED = re.compile(r"[-+]?\d{1,3}([,'’\s]\d{3})+(\.\d*)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_SWAP_MARKS = str.maketrans(",.", ".,")
-_AUTOMATIC_NAME = re.compile(r"(v|var|col|column|field)?\d+")
-_HEADER_REMEDY = "Add a header line that names the coordinates x, y and z."
+_LONGEST_PREAMBLE = 1000
+_AUTOMATIC_NAME = re.compile(r"(v|var|col|column|field)?\d*")
+# One of these names makes a line a header even if it has not one name for each column.
+_TELLING_NAMES = {"lat", "latitude", "lon", "longitude", "azimuth"}
+_STATED_UNIT = re.compile(
+    rf"\b(?:units?\W{{1,3}}|in )({'|'.join(sorted(METRES, key=len, reverse=True))})\b", re.IGNORECASE
+)
 
 
 class Layout(NamedTuple):
@@ -35,170 +45,192 @@ class Layout(NamedTuple):
     start: int
 
 
-def read_text(path: Path) -> Cloud:
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-    if "\0" in lines[0]:
-        raise SpflowError("it is not UTF-8 text. Save it as that.")
-    layout = _find_layout(lines)
+def read_text(path: Path, options: ReadOptions) -> Columns:
+    options.check_size(_fewest_rows(path, options.most_points))
+    lines = read_lines(path)
+    layout = _find_layout(lines, options.names)
+    counts = _take_counts(lines, layout)
     first = next(_rows(lines, layout), None)
     if first is None:
-        return Cloud(np.empty((0, 3)))
-    cells = first[1]
+        _check_counts(counts, lines, layout, 0)
+        return dict.fromkeys("xyz", np.empty(0))
+    number, cells = first
     if layout.names is None:
-        wanted = [place for place, cell in enumerate(cells) if place < 3 or _NUMBER.fullmatch(cell)]
-        table = _parse(lines, layout, len(cells), wanted)
-        if len(wanted) > 3 and len(table) > 3 and table[0, 0] in (0, 1) and (np.diff(table[:, 0]) == 1).all():
-            raise SpflowError(f"its first column counts the rows, so it may not be x. {_HEADER_REMEDY}")
-        return cloud_from_array(table)
-    names = layout.names
-    if len(cells) == len(names) + 1 and cells[-1]:
-        raise SpflowError(
-            f"line {first[0]} has {len(cells)} values under {len(names)} names. Name every column."
-        )
-    wanted = [place for place, name in enumerate(names) if is_wanted(name)]
-    chosen = [names[place] for place in wanted]
-    if len(set(chosen)) < len(chosen):
-        raise SpflowError(f"its header repeats a name ({', '.join(chosen)}). Keep one cloud in each file.")
-    trailing_blank = len(cells) == len(names) + 1
-    table = _parse(lines, layout, len(names) + trailing_blank, wanted)
-    return cloud_from_columns(dict(zip(chosen, table.T, strict=True)))
-
-
-def _cells(line: str, separator: str | None) -> list[str]:
-    if '"' in line:
-        row = next(
-            csv.reader(
-                [line if separator else line.strip()], delimiter=separator or " ", skipinitialspace=True
-            )
-        )
+        places = [place for place, cell in enumerate(cells) if place < 3 or NUMBER.fullmatch(cell)]
+        table = _parse(lines, layout, len(cells), places)
+        columns = array_columns(table, None)
     else:
-        row = line.split(separator)
-    return [cell.strip() for cell in row]
+        width = len(layout.names) + (len(cells) > len(layout.names) and not cells[-1])
+        if options.names is not None:
+            check_width(len(cells) - (width > len(layout.names)), options.names)
+        elif len(cells) > width:
+            raise SpflowError(
+                f"line {number} has {len(cells)} values under {len(layout.names)} names. Name every column."
+            )
+        wanted = {
+            name: place
+            for name, place in wanted_places(layout.names).items()
+            if _is_read(name, cells[place] if place < len(cells) else "")
+        }
+        table = _parse(lines, layout, width, list(wanted.values()))
+        columns = dict(zip(wanted, table.T, strict=True))
+    _check_counts(counts, lines, layout, len(table))
+    return _with_units(columns, lines[: number - 1], layout)
 
 
-def _find_layout(lines: list[str]) -> Layout:
-    """The header that names x, y and z, or else the first line that starts with three numbers."""
-    above = ""
-    for index, line in enumerate(islice(lines, LONGEST_PREAMBLE)):
-        heading = re.sub(r"^\s*(#|//|%)\s*", "", line)
-        for separator in _SEPARATORS:
-            # Between blanks, a unit in brackets would pass for a column.
-            names = _cells(heading if separator else re.sub(r"\s*[(\[].*?[)\]]", "", heading), separator)
-            if names_points(names) and _heads_a_table(lines, Layout(separator, names, index + 1)):
-                return Layout(separator, names, index + 1)
+def _fewest_rows(path: Path, limit: int | None) -> int:
+    """A lower bound from the lines that hold a digit, counted only as far as the limit needs."""
+    if limit is None or path.stat().st_size < limit:
+        return 0
+    table = bytes.maketrans(b"\r", b"\n")
+    others = bytes(set(range(256)) - set(b"0123456789\r\n"))
+    rows = -_LONGEST_PREAMBLE
+    with path.open("rb") as file:
+        while rows <= limit and (block := file.read(1 << 22)):
+            ends = np.frombuffer(block.translate(table, others), np.uint8) == ord("\n")
+            rows += int(np.count_nonzero(ends[1:] > ends[:-1]))
+    return rows
+
+
+def _is_read(name: str, cell: str) -> bool:
+    """False for dates in a column of times, and for packed colours, whose bits text does not keep."""
+    plain = plain_name(name)
+    return plain not in ("rgb", "rgba") and (plain not in TIME_NAMES or bool(NUMBER.fullmatch(cell)))
+
+
+def _find_layout(lines: list[str], given: tuple[str, ...] | None) -> Layout:
+    """The header that names x, y and z, or else the first line that has three numbers in their place."""
+    places = [0, 1, 2] if given is None else list(wanted_places(given).values())[:3]
+    for index, line in enumerate(islice(lines, _LONGEST_PREAMBLE)):
+        for own, names in headings(line) if given is None else ():
+            if names_points(names):
+                # A header in a comment may have another separator than its table.
+                layouts = (Layout(separator, names, index + 1) for separator in (own, *SEPARATORS))
+                if layout := next((layout for layout in layouts if _heads_a_table(lines, layout)), None):
+                    return layout
         # The second pattern keeps a first row with a faulty number from passing for a title.
-        for pattern, separator in product((_NUMBER, _NUMBER_LIKE), _SEPARATORS):
-            cells = _cells(line, separator)[:3]
-            fitting = [cell for cell in cells if pattern.fullmatch(cell) or _MISSING.fullmatch(cell)]
-            if len(fitting) == 3 and fitting.count("") < 2 and not _is_comment(cells):
-                return _headerless(lines, index, separator, _cells(above, separator))
-        above = line if line.strip() else above
+        for pattern, separator in product((NUMBER, NUMBER_LIKE), SEPARATORS):
+            row = split_cells(line, separator)
+            cells = [row[place] for place in places if place < len(row)]
+            fitting = [cell for cell in cells if pattern.fullmatch(cell) or MISSING.fullmatch(cell)]
+            if len(fitting) == 3 and fitting.count("") < 2 and not is_comment(row):
+                return _headerless(lines, Layout(separator, given and list(given), index))
     raise SpflowError(
         "it has no header that names x, y and z, and no line that starts with three numbers. "
-        "Save it with one point on each line."
+        "Save it with one point on each line, or name its columns with --columns."
     )
 
 
 def _heads_a_table(lines: list[str], layout: Layout) -> bool:
-    """False for a title that merely mentions x, y and z. The line below a header may give units."""
+    """False for a title that merely mentions x, y and z. The lines below may give units and a count."""
     names = layout.names or []
-    below = [cells for _, cells in islice(_rows(lines, layout), 2)]
+    below = [cells for _, cells in islice(_rows(lines, layout), 3)]
     if below and names_points(below[0]):
         return False
     return not below or any(len(cells) >= max(3, len(names) - 1) for cells in below)
 
 
-def _headerless(lines: list[str], index: int, separator: str | None, above: list[str]) -> Layout:
-    cells = _cells(lines[index], separator)
+def _headerless(lines: list[str], layout: Layout) -> Layout:
+    """Refuses a table under a header that does not name x, y and z, unless the user has named them."""
+    separator, given, index = layout
+    cells = split_cells(lines[index], separator)
     numbered = cells[1:] if cells[0] == "" else cells
-    if numbered == [str(place) for place in range(len(numbered))] and "." in "".join(
-        lines[index + 1 : index + 3]
-    ):
+    below = "".join(lines[index + 1 : index + 3])
+    if numbered == [str(place) for place in range(len(numbered))] and "." in below:
         # pandas names columns 0, 1, 2, after a blank for its index.
-        return Layout(
-            separator, [{"0": "x", "1": "y", "2": "z"}.get(cell, cell) for cell in cells], index + 1
-        )
-    names = [plain_name(name) for name in above]
-    is_header = len(above) == len(cells) and all(names[1:]) and not above[0].startswith("#")
-    if separator is None:  # Any title may have as many words as there are columns.
-        is_header = is_header and any(re.fullmatch(r"[xyz]|lat(itude)?", name) for name in names)
-    if is_header and not all(map(_AUTOMATIC_NAME.fullmatch, names)):
-        raise SpflowError(f"its columns are {', '.join(above)}. Name the Cartesian coordinates x, y and z.")
-    return Layout(separator, None, index)
+        names = [{"0": "x", "1": "y", "2": "z"}.get(cell, cell) for cell in cells]
+        return Layout(separator, given or names, index + 1)
+    width = len(cells) - (not cells[-1])
+    for _, names in (heading for line in lines[:index] if not given for heading in headings(line)):
+        plain = [plain_name(name) for name in names]
+        fits = len(names) - (not names[-1]) == width and all(plain[1:width])
+        is_unknown = fits and not all(_AUTOMATIC_NAME.fullmatch(name) or name in METRES for name in plain)
+        if is_unknown or _TELLING_NAMES & set(plain):
+            raise no_coordinates(names)
+    return layout
 
 
-def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith(("#", "//", "%")) and not _MISSING.fullmatch(cells[0])
+def _take_counts(lines: list[str], layout: Layout) -> dict[int, int]:
+    """Blanks the lines that count the points below them, as in .pts files, and gives them by their index."""
+    first = next((number - 1 for number, _ in _rows(lines, layout)), None)
+    opening = layout.start - 1 if layout.start and _is_count(lines[layout.start - 1]) else first
+    if opening is None or not _is_count(lines[opening]):
+        return {}
+    counts = {index: int(lines[index]) for index in range(opening, len(lines)) if _is_count(lines[index])}
+    for index in counts:
+        lines[index] = ""
+    return counts
+
+
+def _is_count(line: str) -> bool:
+    return len(line) < 20 and line.strip().isdecimal()
+
+
+def _check_counts(counts: dict[int, int], lines: list[str], layout: Layout, found: int) -> None:
+    if sum(counts.values()) == found:
+        return
+    for start, end in pairwise([*counts, len(lines)]):
+        held = sum(1 for _ in _rows(lines[start:end], layout._replace(start=0)))
+        if held != counts[start]:
+            raise SpflowError(
+                f"line {start + 1} promises {counts[start]} points, but {held} follow. Is it cut short?"
+            )
+
+
+def _with_units(columns: Columns, preamble: list[str], layout: Layout) -> Columns:
+    """Adds the unit from a row of units, or from a title such as "Units: mm", to names that have none."""
+    names = layout.names or list("xyz")
+    units: dict[str, str] = {}
+    for line in preamble:
+        if stated := _STATED_UNIT.search(line):
+            units |= dict.fromkeys(list(columns)[:3], stated[1])
+        cells = [cell.strip("#()[] ").lower() for cell in split_cells(line, layout.separator)]
+        if sum(cell in METRES or cell.startswith("deg") for cell in cells) >= 3:
+            units |= zip(names, cells, strict=False)
+    return {
+        f"{name} ({units[name]})" if name in units and not split_unit(name)[1] else name: values
+        for name, values in columns.items()
+    }
 
 
 def _rows(lines: list[str], layout: Layout) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells, without comments, empty rows, repeats of the header or a row of units."""
+    is_first = True
     for number, line in enumerate(islice(lines, layout.start, None), layout.start + 1):
-        cells = _cells(line, layout.separator)
-        if not any(cells) or cells == layout.names or _is_comment(cells):
+        cells = split_cells(line, layout.separator)
+        if not any(cells) or cells == layout.names or is_comment(cells):
             continue
-        if number > layout.start + 1 or any(map(_is_value, cells)):
+        if not is_first or any(map(_is_value, cells)):
             yield number, cells
+        is_first = False
 
 
 def _is_value(cell: str) -> bool:
-    return bool(
-        cell and (_NUMBER.fullmatch(cell) or _NUMBER_LIKE.fullmatch(cell) or _MISSING.fullmatch(cell))
-    )
+    return bool(cell and (NUMBER.fullmatch(cell) or NUMBER_LIKE.fullmatch(cell) or MISSING.fullmatch(cell)))
 
 
 def _parse(lines: list[str], layout: Layout, width: int, wanted: list[int]) -> Float[np.ndarray, "n k"]:
     """The wanted columns. NumPy reads a clean table; any other is read cell by cell."""
-    record = np.dtype([(str(place), float if place in wanted else "U1") for place in range(width)])
-    body = [line for line in islice(lines, layout.start, None) if line.strip(f" \t{layout.separator or ''}")]
+    kept = set(wanted)
+    record = np.dtype([(str(place), float if place in kept else "U1") for place in range(width)])
+    start = next(_rows(lines, layout))[0] - 1
+    body = [line for line in islice(lines, start, None) if line.strip(f" \t{layout.separator or ''}")]
     with suppress(ValueError):
         if layout.separator != "," and "," in body[0] and not any("." in line for line in body):
             sample = [cell for _, row in islice(_rows(lines, layout), 100) for cell in row]
-            if any(
-                re.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))", cell) for cell in sample
-            ):  # Not thousands.
+            is_decimal = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))").fullmatch  # Not thousands.
+            if any(map(is_decimal, sample)):
                 body = [line.replace(",", ".") for line in body]
         rows = np.loadtxt(body, record, comments=None, delimiter=layout.separator, quotechar='"', ndmin=1)
-        return np.column_stack([rows[str(place)] for place in wanted])
-    numbers, cells = [], []
+        if len(rows) == len(body):  # An open quote swallows the lines after it.
+            return np.column_stack([rows[str(place)] for place in wanted])
+    numbers, cells, last = [], [], max(wanted)
     for number, row in _rows(lines, layout):
         # Only blanks at the end may be missing or extra.
-        if len(row) <= wanted[-1] or any(row[width:]) or (len(row) < width and not layout.separator):
+        if len(row) <= last or any(row[width:]) or (len(row) < width and not layout.separator):
             raise SpflowError(
                 f"line {number} has {len(row)} values, not {width}: {lines[number - 1][:80]!r}."
             )
         numbers.append(number)
         cells += [row[place] for place in wanted]
-    plain = (
-        [cell.translate(_SWAP_MARKS) for cell in cells] if _has_decimal_commas(cells, len(wanted)) else cells
-    )
-    values = np.full(len(cells), np.nan)
-    for index, cell in enumerate(plain):
-        try:
-            values[index] = float(cell)
-        except ValueError:
-            cell = cell.replace("−", "-")
-            if _GROUPED.fullmatch(cell) and (plain is not cells or "." in cell):
-                cell = re.sub(r"[^-.\d]", "", cell)
-            try:
-                values[index] = np.nan if _MISSING.fullmatch(cell) else float(cell)
-            except ValueError:
-                raise SpflowError(
-                    f"line {numbers[index // len(wanted)]} has {cells[index][:40]!r} where a number belongs. "
-                    "Write plain numbers with one kind of decimal mark, or start the line with #."
-                ) from None
-    return values.reshape(-1, len(wanted))
-
-
-def _has_decimal_commas(cells: list[str], width: int) -> bool:
-    with_comma = [cell for cell in cells if "," in cell]
-    if not with_comma or any(cell.rfind(".") > cell.rfind(",") for cell in cells):
-        return False
-    # Three fixed decimals would put a comma in every value, or a zero or four digits before one.
-    if all(map(_THOUSANDS.fullmatch, with_comma)) and any(
-        cell.lstrip("-").isdigit() for place, cell in enumerate(cells) if place % width < 3
-    ):
-        raise SpflowError(
-            f"the comma in '{with_comma[0]}' may mark decimals or thousands. Save it with decimal points."
-        )
-    return True
+    return parse_numbers(cells, numbers, len(wanted))

@@ -1,14 +1,92 @@
-"""Files of one time for each scan."""
+"""Files of one time for each scan, and the unit of a clock."""
 
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
+from spflow_jax.errors import SpflowError
+from spflow_jax.io.delimited import NUMBER, Table, headings, read_lines, split_table
+from spflow_jax.io.failures import parsing
+from spflow_jax.io.units import SECONDS, split_unit
+
+TIME_NAME = re.compile(r".*(time|stamp)s?|t|ts")
+_CLOCK = re.compile(
+    r"(?:(\d{4})[-/](\d\d)[-/](\d\d)[ T])?(?<![\d:])(\d\d?):(\d\d):(\d\d)"
+    r"(?:(?:\.|,(?=\d+\b[^.]*$))(\d+))?(Z|[-+]\d\d:?\d\d)?"
+)
+_TICKS = (1.0, 1e-3, 1e-6, 1e-9)
+
 
 def read_times(path: Path) -> Float[np.ndarray, "n"]:
-    lines = [line.strip() for line in path.read_text().splitlines() if line.strip()]
-    if ":" in lines[0]:
-        return np.array([datetime.fromisoformat(line).replace(tzinfo=UTC).timestamp() for line in lines])
-    return np.array(lines, float)
+    """Increasing seconds, from a column of numbers or of dates and times in a text or .npy file."""
+    with parsing(f"times from {path}", "a list of times"):
+        if path.suffix.lower() == ".npy":
+            values, unit = np.load(path, allow_pickle=False).astype(float).squeeze(), ""
+            if values.ndim != 1:
+                raise SpflowError(f"it has the shape {values.shape}. Give one time for each scan.")
+        else:
+            lines = [_CLOCK.sub(_as_seconds, line) for line in read_lines(path)]
+            values, unit = _time_column(split_table(_with_decimal_points(lines)))
+        return to_seconds(values, unit)
+
+
+def to_seconds(values: Float[np.ndarray, "n"], unit: str) -> Float[np.ndarray, "n"]:
+    """Increasing times in their stated `unit`, or else in the one that gives a date or a scanner's rate."""
+    steps = np.diff(values)
+    if not (np.isfinite(values).all() and (steps > 0).all()):
+        place = int(np.argmin(np.isfinite(values) & np.append(True, steps > 0)))
+        raise SpflowError(
+            f"time {place + 1}, {values[place]}, is not later than the one before it. "
+            "Give the times in order, with enough decimals to tell them apart."
+        )
+    if unit in SECONDS or not len(steps):
+        return values * SECONDS.get(unit, 1)
+    step = float(np.median(steps))
+    # A count from switching on can pass for a date, but then at a rate that no sensor has.
+    dates = [tick for tick in _TICKS if 1e9 < values[0] * tick < 4e9 and 5e-4 < step * tick < 3600]
+    if not dates and 20 <= step < 5000:
+        raise SpflowError(
+            f"its steps of {step:g} may be seconds or milliseconds. Put 'time (s)' or 'time (ms)' above them."
+        )
+    return values * next(iter(dates), 1.0 if step < 20 else 1e-6 if step < 4e6 else 1e-9)
+
+
+def _as_seconds(clock: re.Match[str]) -> str:
+    year, month, day, hour, minute, second, decimals, zone = clock.groups()
+    date = f"{year}-{month}-{day}" if year else "1970-01-01"
+    moment = datetime.fromisoformat(f"{date}T{hour:0>2}:{minute}:{second}{zone or ''}")
+    return f"{moment.replace(tzinfo=moment.tzinfo or UTC).timestamp():.0f}.{decimals or 0}"
+
+
+def _with_decimal_points(lines: list[str]) -> list[str]:
+    """In a lone column, "12,25" is one number, unless what stands before the commas counts the rows."""
+    cells = [found for line in lines if (found := re.fullmatch(r'\s*"?(\d+)(,\d+)?"?\s*', line))]
+    counts_rows = all(cell[2] for cell in cells) and (np.diff([int(cell[1]) for cell in cells]) > 0).all()
+    if counts_rows and (np.diff([int(cell[2][1:]) for cell in cells]) > 0).all():
+        return lines
+    return [re.sub(r'^\s*"?(\d+),(\d+)"?\s*$', r"\1.\2", line) for line in lines]
+
+
+def _time_column(table: Table) -> tuple[Float[np.ndarray, "n"], str]:
+    """The column that a header calls the time, or else the first that is no index, and its stated unit."""
+    for _, names in (heading for line in reversed(table.preamble) for heading in headings(line)):
+        keys = [split_unit(name) for name in names] if len(names) == table.width else []
+        parts = [re.search(r"(n|nano)?sec(ond)?s?$", name.lower()) for name in names[: len(keys)]]
+        if (ticks := [1e-9 if part[1] else 1.0 for part in parts if part]) == [1.0, 1e-9]:
+            return table.numbers([place for place, part in enumerate(parts) if part]) @ ticks, "s"
+        for place, (name, unit) in enumerate(keys):
+            if TIME_NAME.fullmatch(name) or name in SECONDS:
+                return table.numbers([place])[:, 0], unit or name
+    first = next(iter(table.rows.values()))
+    columns = [table.numbers([place])[:, 0] for place, cell in enumerate(first) if NUMBER.fullmatch(cell)]
+    for column in columns[:-1]:
+        if (column % 1).any() or np.diff(column).min(initial=np.inf) >= 20:
+            return column, ""
+    if len(columns) > 1 and (np.diff(columns[0]) <= 0).any():
+        raise SpflowError(
+            "none of its columns is clearly the time. Name one 'time', or two 'sec' and 'nsec'."
+        )
+    return columns[-1], ""

@@ -82,7 +82,7 @@ def test_each_format_gives_its_points_normals_and_colours(tmp_path, name):
     write(tmp_path / name)
     cloud = read_cloud(str(tmp_path / name))
     for field, expected, present in zip(
-        cloud, (POINTS, NORMALS, LEVELS / 255), (True, has_normals, has_colors), strict=True
+        cloud[:3], (POINTS, NORMALS, LEVELS / 255), (True, has_normals, has_colors), strict=True
     ):
         assert (field is not None) == present
         if present:
@@ -108,7 +108,7 @@ def test_a_file_cut_anywhere_is_refused_by_name(tmp_path, name):
 def test_the_limit_is_exact(tmp_path, name):
     FILES[name][0](tmp_path / name)
     assert len(read_cloud(tmp_path / name, 1200).points) == 1200
-    with pytest.raises(SpflowError, match="limit of 1,199"):
+    with pytest.raises(SpflowError, match="limit is 1,199"):
         read_cloud(tmp_path / name, 1199)
 
 
@@ -117,7 +117,7 @@ def test_a_slow_format_past_the_limit_is_refused_unparsed(tmp_path, name):
     path = tmp_path / name
     FILES[name][0](path) if name in FILES else np.savetxt(path, np.tile(POINTS, (3, 1)))
     path.write_bytes(path.read_bytes()[:-2000] + b"damage that only parsing would meet")
-    with pytest.raises(SpflowError, match="limit of 100 "):
+    with pytest.raises(SpflowError, match=r"limit is 100\."):
         read_cloud(path, 100)
 
 
@@ -146,7 +146,7 @@ def test_an_old_organised_pcd_keeps_its_nan_rows(tmp_path):
         ),
         ("pair.npz", lambda path: np.savez(path, pc1=POINTS, pc2=POINTS), "holds pc1, pc2"),
         ("flat.npy", lambda path: np.save(path, POINTS[:, :2]), r"shape \(1200, 2\)"),
-        ("pickled.npy", lambda path: np.save(path, np.array([{}])), "allow_pickle=False"),
+        ("pickled.npy", lambda path: np.save(path, np.array([{}])), "pickled objects"),
         ("scan.e57", lambda path: path.write_text("?"), "no known format"),
         ("missing.ply", lambda path: None, "does not exist"),
     ],

@@ -40,8 +40,8 @@ def test_a_motion_takes_a_fixed_point_from_one_scans_frame_to_the_next(tmp_path)
     ("rows", "cause"),
     [
         (POSES[:3], "holds 3 poses, not 4"),
-        (POSES.swapaxes(1, 2), "Pose 1 .* is not a rotation"),
-        (POSES * [1, 1, -1, 1], "Pose 1 .* is not a rotation"),
+        (POSES.swapaxes(1, 2), "pose 1 is not a rotation"),
+        (POSES * [1, 1, -1, 1], "pose 1 is not a rotation"),
         (np.zeros((4, 7)), r"shape \(4, 7\)"),
     ],
 )

@@ -1,0 +1,58 @@
+"""Refusing coordinates that cannot be metres, or that have lost their precision."""
+
+import numpy as np
+from jaxtyping import Float
+
+from spflow_jax.errors import SpflowError
+from spflow_jax.types import valid_rows
+
+PROJECT_REMEDY = "Project the points to metres first, for example to UTM with pyproj or PDAL."
+# From here on float32 moves in steps of 1.6 cm or more.
+_COARSE = 2.0**17
+_SAMPLE = 2048
+_FEWEST = 8  # Fewer points or values can look like anything.
+
+
+def sample_rows(rows: np.ndarray, points: slice = slice(3)) -> Float[np.ndarray, "sample columns"]:
+    """A few thousand rows with a return in their `points`, so that a check costs the same at any size."""
+    # An odd stride, because organised scans repeat in powers of two.
+    sample = rows[:: len(rows) // _SAMPLE | 1].astype(np.float64)
+    return sample[valid_rows(sample[:, points])]
+
+
+def check_coordinates(points: Float[np.ndarray, "n 3"]) -> None:
+    """Raises `SpflowError` for longitude and latitude, and for map coordinates that have been float32."""
+    sample = sample_rows(points)
+    if len(sample) < _FEWEST:
+        return
+    centre, spans = np.abs(np.median(sample, axis=0)), np.ptp(sample, axis=0)
+    if _is_geographic(centre, spans):
+        raise SpflowError(
+            f"its x and y look like longitude and latitude: they span only {spans[:2].max():.2g}, "
+            f"near {sample[0, 0]:.4f}, {sample[0, 1]:.4f}. {PROJECT_REMEDY}"
+        )
+    far = int(centre.argmax())
+    # Millimetres reach such values too, but then the cloud is about as wide as it is far.
+    is_map = centre[far] > max(_COARSE, 50 * spans.max())
+    if is_map and (points.itemsize < 8 or _was_float32(sample[:, far], sample[:, int(far == 0)])):
+        raise SpflowError(
+            f"its map coordinates have been rounded to float32, which near {centre[far]:,.0f} moves in steps "
+            f"of {np.spacing(np.float32(centre[far])):.2g}. Export them again as float64, or subtract one "
+            "origin from all scans before the cast."
+        )
+
+
+def _is_geographic(centre: Float[np.ndarray, "3"], spans: Float[np.ndarray, "3"]) -> bool:
+    """In degrees a street is a needle: a thousandth wide, metres tall and far from the origin."""
+    width, height = spans[:2].max(), spans[2]
+    if centre[:2].min() > 90 or centre[:2].max() > 360 or spans[:2].min() == 0 or 0 < height < 10 * width:
+        return False
+    return bool(height > 1000 * width or (width < 0.02 and centre[:2].max() > 2000 * width))
+
+
+def _was_float32(far: Float[np.ndarray, "n"], other: Float[np.ndarray, "n"]) -> bool:
+    """Rounding leaves the larger coordinate on a coarser grid than the other, which a raster does not."""
+    if (far != far.astype(np.float32)).any() or len(np.unique(far)) < _FEWEST:
+        return False
+    coarse, fine = (np.gcd.reduce(np.rint(1024 * (axis - axis[0])).astype(np.int64)) for axis in (far, other))
+    return bool(coarse >= 4 * fine > 0)
