@@ -2,7 +2,7 @@
 
     python -m experiments.benchmarks.datasets synthetic lidar_kitti=DIR folder=DIR folder+rigid=DIR ...
 
-`+rigid` adds offline teaching. Times include imports, and no compilation once numba's cache is warm.
+`+rigid` adds the teacher's labels. Times include imports, and no compilation once numba's cache is warm.
 """
 
 import argparse

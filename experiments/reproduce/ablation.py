@@ -10,7 +10,7 @@ from tqdm import tqdm
 from experiments.reproduce.labelling import make_labels, sample_size, samples
 from experiments.reproduce.tables import PUBLISHED_BASELINES
 from spflow_jax.evaluation.metrics import flow_metrics
-from spflow_jax.evaluation.scoring import chosen_pairs, markdown_table
+from spflow_jax.evaluation.scoring import markdown_table
 from spflow_jax.labels.config import RECIPES, CostConfig, LabelConfig, TransportConfig, WalkConfig
 from spflow_jax.labels.generator import Labels
 from spflow_jax.types import FlowMethod, Pair
@@ -51,10 +51,10 @@ def _variants(pair: Pair, network: FlowMethod | None) -> Iterator[tuple[str, Lab
     yield "Pre-warped by the true flow (the floor)", make_labels(pair, pair.flow, PLGA)
 
 
-def label_ablation(dataset: Dataset, limit: int | None, network: FlowMethod | None) -> str:
+def label_ablation(dataset: Dataset, network: FlowMethod | None) -> str:
     """Seeds are scored apart, because densifying smooths labels much as the walk does."""
-    count, measured = len(chosen_pairs(dataset, limit)), defaultdict(list)
-    for pair in tqdm(samples(dataset, limit), total=count, unit="pair", leave=False, disable=None):
+    count, measured = len(dataset), defaultdict(list)
+    for pair in tqdm(samples(dataset), total=count, unit="pair", leave=False, disable=None):
         assert pair.flow is not None
         for name, labels in _variants(pair, network):
             flow, labelled = np.asarray(labels.flow), np.asarray(labels.matches.labelled)

@@ -1,44 +1,62 @@
 """The supplement's figures in its colours: a row for each pair, with the two clouds first."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from scipy.spatial.transform import Rotation
 
-from experiments.reproduce.ablation import NO_WALK, PLGA
-from experiments.reproduce.labelling import make_labels, samples
+from experiments.reproduce.ablation import NO_WALK
+from experiments.reproduce.labelling import make_labels, paper_recipe, samples
 from spflow_jax.axes import conversion
 from spflow_jax.errors import SpflowError
 from spflow_jax.evaluation.metrics import accurate, flow_metrics
-from spflow_jax.evaluation.scoring import chosen_pairs
+from spflow_jax.io.ownership import MARK
 from spflow_jax.types import FlowMethod, Pair, Vectors
-from spflow_jax.viz.view import SOURCE_COLOR, TARGET_COLOR
 from tfds_builders import Dataset
 
-RIGHT_COLOR, WRONG_COLOR = "#00b020", "#f01010"
+SOURCE_COLOR, TARGET_COLOR, RIGHT_COLOR, WRONG_COLOR = "#1f6fe0", "#000000", "#00b020", "#f01010"
 _MOST_ROWS = 20
 _LINES = 700
-_ELEVATION = np.radians(30)
+
+
+class View(NamedTuple):
+    """Where the camera looks, in degrees: to the left of forward, and down."""
+
+    azimuth: float = 0.0
+    elevation: float = 30.0
+    zoom: float = 1.0
+
+
+class Half(NamedTuple):
+    """A row for each pair of a data set, with a column for each network, by its title."""
+
+    dataset: Dataset
+    networks: Mapping[str, FlowMethod]
 
 
 class Panel:
-    """Looks ahead and down on a pair, without perspective."""
+    """Looks at the middle of a pair, without perspective."""
 
-    def __init__(self, plot: Axes, pair: Pair, axes: str) -> None:
+    def __init__(self, plot: Axes, pair: Pair, axes: str, view: View) -> None:
         self.plot = plot
-        sin, cos = np.sin(_ELEVATION), np.cos(_ELEVATION)
-        self._to_view = conversion(axes, "ruf") @ np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]])
+        turn = Rotation.from_euler("YX", (-view.azimuth, view.elevation), degrees=True).as_matrix()
+        self._to_view = conversion(axes, "ruf") @ turn
         both = self._flat(np.concatenate([pair.source.points, pair.target.points]))
         plot.update_datalim(np.quantile(both, (0.002, 0.998), axis=0))
         plot.autoscale_view()
         plot.set(xticks=[], yticks=[], autoscale_on=False)
         (left, right), (bottom, top) = plot.get_xlim(), plot.get_ylim()
-        half = max(right - left, (top - bottom) * 4 / 3) * np.array([-0.5, 0.5])
+        half = max(right - left, (top - bottom) * 4 / 3) * np.array([-0.5, 0.5]) / view.zoom
         plot.set(xlim=(left + right) / 2 + half, ylim=(bottom + top) / 2 + half * 3 / 4, aspect="equal")
 
     def points(self, clouds: Mapping[str, Vectors], alpha: float = 1.0) -> None:
@@ -62,14 +80,14 @@ class Panel:
         return points @ self._to_view[:, :2]
 
 
-def prediction_figure(methods: Mapping[str, FlowMethod], dataset: Dataset, limit: int) -> Figure:
+def prediction_figure(halves: Sequence[Half], view: View) -> Figure:
     """A right point (by relaxed accuracy) is drawn where it was warped, a wrong one where it truly went."""
     figure = _figure({RIGHT_COLOR: "rightly warped", WRONG_COLOR: "true position of a wrong point"})
-    for pair, panels in _rows(figure, list(methods), dataset, limit):
+    for half, pair, panels in _rows(figure, list(halves[0].networks), halves, view):
         assert pair.flow is not None
         start = pair.source.points
-        for panel, method in zip(panels, methods.values(), strict=True):
-            flow = method(pair.source, pair.target)
+        for panel, network in zip(panels, half.networks.values(), strict=True):
+            flow = network(pair.source, pair.target)
             right = accurate(flow, pair.flow)
             panel.points(
                 {
@@ -82,24 +100,33 @@ def prediction_figure(methods: Mapping[str, FlowMethod], dataset: Dataset, limit
     return figure
 
 
-def label_figure(network: FlowMethod | None, dataset: Dataset, limit: int) -> Figure:
-    """The labels of some seeds, before and after the walk. Captions score every seed that has one."""
-    stages = {"Matched by optimal transport": NO_WALK, "Refined by the random walk": PLGA}
+def label_figure(halves: Sequence[Half], view: View) -> Figure:
+    """The labels of some seeds, before and after the walk. Captions score every seed that has one.
+
+    A half's network, if it has one, pre-warps the source.
+    """
     figure = _figure({RIGHT_COLOR: "right label", WRONG_COLOR: "wrong label"})
-    for pair, panels in _rows(figure, list(stages), dataset, limit):
+    titles = ["Matched by optimal transport", "Refined by the random walk"]
+    for half, pair, panels in _rows(figure, titles, halves, view):
         assert pair.flow is not None
-        start, truth = pair.source.points, pair.flow
-        guess = None if network is None else network(pair.source, pair.target)
-        for panel, config in zip(panels, stages.values(), strict=True):
+        start, truth, recipe = pair.source.points, pair.flow, paper_recipe(half.dataset)
+        guess = next((network(pair.source, pair.target) for network in half.networks.values()), None)
+        for panel, config in zip(panels, (replace(recipe, walk=NO_WALK.walk), recipe), strict=True):
             made = make_labels(pair, guess, config)
             labels, labelled = np.asarray(made.flow), np.asarray(made.matches.labelled)
-            seeds = np.flatnonzero(labelled | (config is PLGA))  # Only the walk gives the others a label.
+            seeds = np.flatnonzero(labelled | (config is recipe))  # Only the walk gives the others a label.
             panel.points({SOURCE_COLOR: start, TARGET_COLOR: pair.target.points}, alpha=0.15)
             colors = np.where(accurate(labels, truth), RIGHT_COLOR, WRONG_COLOR)
             shown = seeds[seeds < _LINES]
             panel.lines(start[shown], (start + labels)[shown], colors[shown].tolist())
             panel.caption(labels[seeds], truth[seeds])
     return figure
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    """In the format of the path's ending. A PDF is all vectors, with TrueType fonts as venues ask."""
+    with rc_context({"pdf.fonttype": 42}):
+        figure.savefig(path, dpi=100, metadata={"Creator": MARK})
 
 
 def _figure(meanings: Mapping[str, str]) -> Figure:
@@ -113,18 +140,20 @@ def _figure(meanings: Mapping[str, str]) -> Figure:
 
 
 def _rows(
-    figure: Figure, titles: list[str], dataset: Dataset, limit: int
-) -> Iterator[tuple[Pair, list[Panel]]]:
+    figure: Figure, titles: list[str], halves: Sequence[Half], view: View
+) -> Iterator[tuple[Half, Pair, list[Panel]]]:
     """Each pair with its empty panels, once its clouds are drawn."""
-    indices = chosen_pairs(dataset, limit)
-    if len(indices) > _MOST_ROWS:
+    count = sum(len(half.dataset) for half in halves)
+    if count > _MOST_ROWS:
         raise SpflowError(f"A figure has room for {_MOST_ROWS} pairs. Lower --limit.")
-    figure.set_size_inches(4 * (1 + len(titles)), 3.2 * len(indices) + 0.6)
-    grid = figure.subplots(len(indices), 1 + len(titles), squeeze=False)
+    figure.set_size_inches(4 * (1 + len(titles)), 3.2 * count + 0.6)
+    grid = figure.subplots(count, 1 + len(titles), squeeze=False)
     for plot, title in zip(grid[0], ["Source and target", *titles], strict=True):
         plot.set_title(title)
-    for index, pair, plots in zip(indices, samples(dataset, limit), grid, strict=True):
-        clouds, *panels = (Panel(plot, pair, dataset.axes) for plot in plots)
-        clouds.points({SOURCE_COLOR: pair.source.points, TARGET_COLOR: pair.target.points})
-        clouds.plot.set_xlabel(f"{dataset.name} {dataset.names[index]}", parse_math=False)
-        yield pair, panels
+    rows = iter(grid)
+    for half in halves:
+        for name, pair in zip(half.dataset.names, samples(half.dataset), strict=True):
+            clouds, *panels = (Panel(plot, pair, half.dataset.axes, view) for plot in next(rows))
+            clouds.points({SOURCE_COLOR: pair.source.points, TARGET_COLOR: pair.target.points})
+            clouds.plot.set_xlabel(f"{half.dataset.name} {name}", parse_math=False)
+            yield half, pair, panels

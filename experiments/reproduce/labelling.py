@@ -6,8 +6,8 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from spflow_jax.evaluation.scoring import chosen_pairs, protocol_samples
-from spflow_jax.labels.config import LabelConfig
+from spflow_jax.evaluation.scoring import protocol_samples
+from spflow_jax.labels.config import RECIPES, LabelConfig
 from spflow_jax.labels.generator import Labels, label_pair
 from spflow_jax.labels.segments import find_groups
 from spflow_jax.types import Pair, Vectors
@@ -22,11 +22,19 @@ def sample_size(dataset: Dataset) -> int:
     return dataset.protocol.points or _POINTS
 
 
-def samples(dataset: Dataset, limit: int | None) -> Iterator[Pair]:
-    """One sample of each chosen pair. Its rows are shuffled, so the first ones serve as seeds."""
+def paper_recipe(dataset: Dataset) -> LabelConfig:
+    """KITTI_r's labels for KITTI_o and real scans, without colour where there is none; else FT3D_s's."""
+    if dataset.name not in ("kitti_o", "kitti_t", "lidar_kitti"):
+        return RECIPES["ft3d_s"]
+    recipe = RECIPES["kitti_r"]
+    return recipe if dataset.has_colors else replace(recipe, cost=replace(recipe.cost, color_weight=0))
+
+
+def samples(dataset: Dataset) -> Iterator[Pair]:
+    """One sample of each pair. Its rows are shuffled, so the first ones serve as seeds."""
     protocol = replace(dataset.protocol, points=sample_size(dataset))
-    for index in chosen_pairs(dataset, limit):
-        yield next(protocol_samples(dataset[index], protocol, index))
+    for index, position in enumerate(dataset.positions):
+        yield next(protocol_samples(dataset[index], protocol, position))
 
 
 def make_labels(pair: Pair, flow: Vectors | None, config: LabelConfig) -> Labels:

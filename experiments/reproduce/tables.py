@@ -17,22 +17,24 @@ PUBLISHED_NETWORK = {
 }
 
 
-def baselines(dataset: Dataset, limit: int | None) -> str:
+def baselines(dataset: Dataset) -> str:
+    """The supplement's Table 1."""
     rows = []
     for name, published in {"zero": None, **PUBLISHED_BASELINES}.items():
-        scores = evaluate(load_method(name), dataset, limit)
+        scores = evaluate(load_method(name, None, dataset.axes), dataset)
         rows.append([name, f"{published:.3f}" if published else "-", *score_cells(scores)])
     return _with_protocol(
         markdown_table(("Method", "Published EPE (m)", *SCORE_COLUMNS), rows), scores, dataset
     )
 
 
-def trained_network(network: FlowMethod, dataset: Dataset, limit: int | None) -> str:
-    scores = evaluate(network, dataset, limit)
+def trained_network(dataset: Dataset, network: FlowMethod) -> str:
+    """A network's scores beside the published network's."""
+    scores = evaluate(network, dataset)
     rows: dict[str, Scores | Metrics] = {
         "Self-Point-Flow, published": PUBLISHED_NETWORK[dataset.name],
         "This checkpoint": scores,
-        "Zero flow": evaluate(zero_flow, dataset, limit),
+        "Zero flow": evaluate(zero_flow, dataset),
     }
     table = markdown_table(
         ("Method", *SCORE_COLUMNS), ([name, *score_cells(row)] for name, row in rows.items())
