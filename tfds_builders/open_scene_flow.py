@@ -20,7 +20,7 @@ from spflow_jax.data.protocol import Protocol
 from spflow_jax.errors import SpflowError
 from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.io.arrays import reading
-from spflow_jax.methods.estimation import MOST_POINTS
+from spflow_jax.io.options import MOST_POINTS
 from spflow_jax.types import Cloud
 from tfds_builders.base import PairBuilder
 from tfds_builders.cuts import DEPTH_LIMIT

@@ -46,9 +46,7 @@ class SweepLabels(NamedTuple):
 
 def find_logs(root: Path, splits: Sequence[str]) -> list[Path]:
     """The logs of these official splits under `root`, which may also be one split or one log."""
-    root = next(
-        folder for folder in (root / "av2/sensor", root / "sensor", root / "av2", root) if folder.exists()
-    )
+    root = next((root / name for name in ("av2/sensor", "sensor", "av2") if (root / name).is_dir()), root)
     places = ("", "*/", *(f"{split}/*/" for split in splits))
     return sorted(lidar.parents[1] for place in places for lidar in root.glob(f"{place}sensors/lidar"))
 

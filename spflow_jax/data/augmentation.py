@@ -27,6 +27,7 @@ class AugmentationConfig:
 
 
 def augment(pair: Pair, axes: str, config: AugmentationConfig, rng: np.random.Generator) -> Pair:
+    """A random variant of a pair, in metres in the frame `axes`. Its flow, if any, changes to match."""
     if config == AugmentationConfig():
         return pair
     source, target, flow = pair
@@ -62,6 +63,7 @@ def _remainder(points: Vectors, flow: Vectors, rng: np.random.Generator) -> Vect
 def transform(
     cloud: Cloud, rotation: Float[np.ndarray, "3 3"], zoom: float, shift: Float[np.ndarray, "3"]
 ) -> Cloud:
+    """The cloud with the points `zoom * points @ rotation + shift`, and normals to match, in float32."""
     points = (cloud.points @ (zoom * rotation) + shift).astype(np.float32)
     normals = None if cloud.normals is None else (cloud.normals @ rotation).astype(np.float32)
     return Cloud(points, normals, cloud.colors)

@@ -12,7 +12,7 @@ from spflow_jax.evaluation.metrics import point_errors
 from spflow_jax.types import Vectors
 
 # Speeds are in metres a sweep, beyond ego motion.
-_MOVING_SPEED = 0.05
+MOVING_FLOW = 0.05
 _BUCKET_STARTS = np.linspace(0, 2, 51)
 
 # Signs, cones, bollards and animals belong to none of these, and the bucketed measure leaves them out.
@@ -49,15 +49,17 @@ class ClassTally:
         self._sums = np.zeros((3, len(CATEGORIES), 2, len(_BUCKET_STARTS)))
 
     def add(self, flow: Vectors, truth: Vectors, annotation: Annotation) -> None:
+        """Count the scored points of one pair. Both flows are (n, 3), in metres, ego motion included."""
         scored = annotation.scored
         error = point_errors(flow[scored], truth[scored])[0]
         speed = point_errors(annotation.ego_flow[scored], truth[scored])[0]
         bucket = np.searchsorted(_BUCKET_STARTS, speed, side="right") - 1
-        cell = (annotation.category[scored], (speed >= _MOVING_SPEED).astype(int), bucket)
+        cell = (annotation.category[scored], (speed >= MOVING_FLOW).astype(int), bucket)
         for sums, values in zip(self._sums, (np.ones(len(error)), error, speed), strict=True):
             np.add.at(sums, cell, values)
 
     def scores(self) -> ClassScores:
+        """Over every point added so far."""
         points, errors, _ = self._sums
         moving_foreground, static_foreground, background = np.s_[1:, 1], np.s_[1:, 0], np.s_[0, 0]
         three = [_ratio(errors[k], points[k]) for k in (moving_foreground, static_foreground, background)]

@@ -1,18 +1,22 @@
 """Scoring any method on any data set that has true flow, by that data set's protocol."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from spflow_jax.data.dataset import Annotation, Dataset
+from spflow_jax.data.dataset import Annotation, Dataset, with_time_step
 from spflow_jax.data.protocol import Protocol
+from spflow_jax.data.selection import Selection
 from spflow_jax.errors import SpflowError
 from spflow_jax.evaluation.class_metrics import ClassScores, ClassTally
 from spflow_jax.evaluation.metrics import Metrics, flow_metrics
+from spflow_jax.evaluation.predictions import Predictions
 from spflow_jax.geometry.sampling import random_rows
 from spflow_jax.io.parallel import map_in_order
 from spflow_jax.types import FlowMethod, Pair, Vectors
@@ -29,16 +33,19 @@ class Scores:
     pairs: int
     protocol: str
     classes: ClassScores | None = None  # Where the data set has classes.
+    scenes: dict[str, Metrics] = field(default_factory=dict, repr=False)  # Each pair's own, by its name.
 
-    def as_dict(self) -> dict[str, Any]:
-        """The scores by class stand beside the others, where there are any."""
+    def as_dict(self, per_scene: bool = False) -> dict[str, Any]:
+        """Plain values for JSON. The scores by class stand beside the others, where there are any."""
         scores = asdict(self)
-        classes = scores.pop("classes")
+        classes, scenes = scores.pop("classes"), scores.pop("scenes")
+        if per_scene:
+            scores["scenes"] = {name: metrics._asdict() for name, metrics in scenes.items()}
         return scores | (classes or {})
 
 
 def protocol_samples(pair: Pair, protocol: Protocol, seed: int) -> Iterator[Pair]:
-    """Each sampling of a pair that the protocol scores. Every method gets the same ones."""
+    """Each sampling of a pair that the protocol scores. `seed` is the pair's position in its split."""
     rng = np.random.default_rng(seed)
     for _ in range(protocol.samplings):
         source, target, flow = pair
@@ -53,74 +60,76 @@ def protocol_samples(pair: Pair, protocol: Protocol, seed: int) -> Iterator[Pair
 
 
 def chosen_pairs(dataset: Dataset, limit: int | None) -> list[int]:
-    """Every pair, or `limit` of them spread evenly: neighbours tend to come from one scene."""
-    if limit is not None and limit < 1:
-        raise SpflowError(f"The limit is {limit}. Score 1 pair or more.")
-    count = min(limit or len(dataset), len(dataset))
-    return [index * len(dataset) // count for index in range(count)]
+    """The indices of every pair, or of `limit` of them spread evenly."""
+    return Selection(limit).positions(dataset.names)
 
 
-def evaluate(method: FlowMethod, dataset: Dataset, limit: int | None = None) -> Scores:
-    """The method sees the two clouds and nothing else. It is called from several threads at once."""
+def evaluate(method: FlowMethod | Predictions, dataset: Dataset, limit: int | None = None) -> Scores:
+    """Score a method, or saved predictions, by the data set's protocol.
+
+    Args:
+        method: Takes a source and a target, in metres in `dataset.axes`, and gives (n, 3) flow. It also gets
+            `dt`, in seconds, if it takes that and the pair has one. Several threads call it at once.
+        dataset: A split with true flow.
+        limit: Score only this many pairs, spread evenly.
+    """
     if not dataset.has_flow:
         raise SpflowError(f"The data set '{dataset.name}' has no true flow to score against.")
-    indices = chosen_pairs(dataset, limit)
-    rows, tally = [], ClassTally()
-    with closing(_predictions(method, dataset, indices)) as predictions:
-        count = len(indices) * dataset.protocol.samplings
-        for flow, truth, annotation in tqdm(
-            predictions, "Scoring", count, leave=False, disable=None, delay=1
-        ):
-            if annotation is None:
-                rows.append(flow_metrics(flow, truth))
-            elif annotation.scored.any():  # Protocols with annotations sample nothing, so the rows agree.
-                rows.append(flow_metrics(flow[annotation.scored], truth[annotation.scored]))
-                tally.add(flow, truth, annotation)
-    if not rows:
+    indices, scenes, tally = chosen_pairs(dataset, limit), {}, ClassTally()
+    # The pairs fill the cores, and BLAS's own threads would only wait for one another.
+    with (
+        threadpool_limits(1, "blas"),
+        closing(map_in_order(partial(_samples, method, dataset), indices)) as results,
+    ):
+        progress = tqdm(indices, "Scoring", leave=False, disable=None, delay=1)
+        for index, samples in zip(progress, results, strict=True):
+            if samples:
+                means = np.mean([flow_metrics(flow, truth) for flow, truth, _ in samples], axis=0)
+                scenes[dataset.names[index]] = Metrics(*means.tolist())
+            for flow, truth, annotation in samples:
+                if annotation is not None:
+                    tally.add(flow, truth, annotation)
+    if not scenes:
         raise SpflowError(f"No point of '{dataset.name}' is left to score ({dataset.protocol}).")
-    pairs = len(rows) // dataset.protocol.samplings
-    epe, acc_strict, acc_relaxed, outliers = np.mean(rows, axis=0).tolist()
-    chosen = f", {pairs:,} of them scored" if pairs < len(dataset) else ""
-    return Scores(
-        epe,
-        acc_strict,
-        acc_relaxed,
-        outliers,
-        pairs,
-        protocol=f"{dataset.describe()}{chosen}: {dataset.protocol}",
-        classes=tally.scores() if dataset.has_annotation else None,
-    )
+    epe, acc_strict, acc_relaxed, outliers = np.mean(list(scenes.values()), axis=0).tolist()
+    chosen = f", {len(scenes):,} of them scored" if len(scenes) < dataset.found else ""
+    protocol = f"{dataset.describe()}{chosen}: {dataset.protocol}"
+    classes = tally.scores() if dataset.has_annotation else None
+    return Scores(epe, acc_strict, acc_relaxed, outliers, len(scenes), protocol, classes, scenes)
 
 
-def _predictions(
-    method: FlowMethod, dataset: Dataset, indices: list[int]
-) -> Generator[tuple[Vectors, Vectors, Annotation | None], None, None]:
-    """Each sample's flow, true flow and annotation."""
-
-    def samples() -> Iterator[tuple[str, Pair, Annotation | None]]:
-        for index in indices:
-            pair, annotation = dataset.annotated(index)
-            for sample in protocol_samples(pair, dataset.protocol, index):
-                yield dataset.names[index], sample, annotation
-
-    def predict(job: tuple[str, Pair, Annotation | None]) -> tuple[Vectors, Vectors, Annotation | None]:
-        name, sample, annotation = job
-        assert sample.flow is not None
-        return _predict(method, sample, name), sample.flow, annotation
-
-    return map_in_order(predict, samples())
-
-
-def _predict(method: FlowMethod, pair: Pair, name: str) -> Vectors:
-    try:
-        flow = np.asarray(method(pair.source, pair.target))
-    except SpflowError as error:
-        raise SpflowError(f"Pair {name}: {error}") from error
-    if flow.shape != pair.source.points.shape:
-        raise SpflowError(f"Pair {name} needs flow of shape {pair.source.points.shape}, not {flow.shape}.")
-    if not np.isfinite(flow).all():
-        raise SpflowError(f"The method's flow for pair {name} is not finite, so it cannot be scored.")
-    return flow
+def _samples(
+    method: FlowMethod | Predictions, dataset: Dataset, index: int
+) -> list[tuple[Vectors, Vectors, Annotation | None]]:
+    """The flow, true flow and annotation of the scored points, for each sampling of a pair that has any."""
+    name, (pair, annotation) = dataset.names[index], dataset.annotated(index)
+    assert pair.flow is not None
+    saved = method[index] if isinstance(method, Predictions) else None
+    numbered = pair._replace(flow=np.arange(len(pair.flow)))  # So that each sample tells its rows.
+    samples = []
+    for source, target, rows in protocol_samples(numbered, dataset.protocol, dataset.positions[index]):
+        assert rows is not None
+        if saved is not None:
+            flow = saved[rows]
+        else:
+            assert callable(method)
+            try:
+                flow = np.asarray(with_time_step(method, dataset.time_steps[index])(source, target))
+            except SpflowError as error:
+                raise SpflowError(f"Pair {name}: {error}") from error
+        if flow.shape != source.points.shape:
+            raise SpflowError(f"Pair {name} needs flow of shape {source.points.shape}, not {flow.shape}.")
+        if annotation is not None:
+            flow, rows = flow[annotation.scored[rows]], rows[annotation.scored[rows]]
+        if missing := int((~np.isfinite(flow).all(axis=1)).sum()):
+            raise SpflowError(
+                f"The flow for pair {name} is not finite at {missing:,} points that are scored."
+            )
+        if len(rows):
+            samples.append(
+                (flow, pair.flow[rows], annotation and annotation._make(a[rows] for a in annotation))
+            )
+    return samples
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -136,6 +145,7 @@ SCORE_COLUMNS = ("EPE (m)", "AS (%)", "AR (%)", "Outliers (%)")
 
 
 def score_cells(scores: Scores | Metrics) -> list[str]:
+    """The cells under `SCORE_COLUMNS`."""
     shares = (scores.acc_strict, scores.acc_relaxed, scores.outliers)
     return [f"{scores.epe:.3f}", *(f"{100 * share:.1f}" for share in shares)]
 
@@ -146,6 +156,16 @@ def format_table(scores: Mapping[str, Scores]) -> str:
     protocols = dict.fromkeys(f"{row.protocol}." for row in scores.values())
     classes = {name: row.classes for name, row in scores.items() if row.classes is not None}
     return "\n\n".join([table, *protocols, *([_class_table(classes)] if classes else [])])
+
+
+def format_scenes(scores: Mapping[str, Scores]) -> str:
+    """A Markdown table with a row for each scene and each name."""
+    rows = (
+        [scene if len(scores) == 1 else f"{scene}, {name}", *score_cells(row.scenes[scene])]
+        for scene in next(iter(scores.values())).scenes
+        for name, row in scores.items()
+    )
+    return markdown_table(("Scene", *SCORE_COLUMNS), rows)
 
 
 def _class_table(scores: Mapping[str, ClassScores]) -> str:

@@ -15,7 +15,7 @@ import pytest
 from raw_files import cloud, write_corresponding, write_lidar_kitti, write_sweeps
 
 from spflow_jax.errors import SpflowError
-from tfds_builders import DATASETS, DatasetConfig, base, load, splits, storage
+from tfds_builders import DATASETS, DatasetConfig, base, fingerprints, load, splits, storage
 
 
 @pytest.fixture
@@ -61,6 +61,42 @@ def test_a_rewrite_of_the_same_size_and_date_rebuilds(config, tmp_path):
     after = load(config)
     assert (after[0].flow == 0.25).all()
     assert after.fingerprint != before.fingerprint
+
+
+def test_a_chmod_a_touch_and_a_move_rebuild_nothing(config, tmp_path, built):
+    before = load(config)
+    (tmp_path / "raw/000000.npz").chmod(0o400)
+    (tmp_path / "raw/000001.npz").touch()
+    after = load(replace(config, raw=str((tmp_path / "raw").rename(tmp_path / "moved"))))
+    assert (after.folder, after.fingerprint, len(built)) == (before.folder, before.fingerprint, 3)
+
+
+def test_a_limit_neither_reads_nor_hashes_other_files(config, built, monkeypatch):
+    hashed, signature = [], fingerprints.signature
+    monkeypatch.setattr(fingerprints, "signature", lambda path: hashed.append(path.stem) or signature(path))
+    load(config, limit=1)
+    assert hashed == built == ["000000"]
+
+
+def test_the_fingerprint_is_fixed_for_saved_runs_and_ignores_the_content_version(monkeypatch):
+    config = DatasetConfig(scenes=2, scene_points=64)
+    before = load(config)
+    monkeypatch.setattr(storage.RecordStore, "VERSION", type(storage.RecordStore.VERSION)("99.0.0"))
+    after = load(config)
+    assert after.folder != before.folder
+    assert after.fingerprint == before.fingerprint == "raw-a9971f62240da644"
+    assert after.has_fingerprint(before.fingerprint)
+    assert not after.has_fingerprint(load(config, "train").fingerprint)
+
+
+def test_a_version_1_fingerprint_is_checked_wherever_it_can_be(config, tmp_path, caplog):
+    saved = "710c348fe7d0ccda"  # What release 91b2f16 gave for these files.
+    assert load(config).has_fingerprint(saved)
+    write_lidar_kitti(tmp_path / "raw", pairs=1, shift=0.25)
+    assert not load(config).has_fingerprint(saved)
+    assert "cannot be verified" not in caplog.text
+    assert load(DatasetConfig("folder", str(write_sweeps(tmp_path / "log", "01")))).has_fingerprint(saved)
+    assert "cannot be verified" in caplog.text
 
 
 def test_added_and_removed_files_rebuild(config, tmp_path):
@@ -172,15 +208,16 @@ def test_shards_keep_the_order_around_empty_pairs(tmp_path, monkeypatch, caplog,
     assert (f"Left out {len(empty)} pair" in caplog.text) == bool(empty)
 
 
-def test_non_finite_rows_are_dropped_and_reported_at_every_load(tmp_path, caplog):
+def test_rows_with_no_return_are_dropped_and_reported_at_every_load(tmp_path, caplog):
     source, target, flow = cloud(0), cloud(1), cloud(2)
     source[0, 2], target[1, 0], flow[2, 1] = np.nan, np.inf, np.nan
+    source[3], target[4, 0], flow[5] = 0, np.finfo(np.float32).max, 0
     np.savez(tmp_path / "0.npz", pc1=source, pc2=target, flow=flow)
     for _ in range(2):
         caplog.clear()
         pair = load(DatasetConfig("lidar_kitti", str(tmp_path)))[0]
-        assert (len(pair.source.points), len(pair.target.points)) == (58, 59)
-        assert "Dropped 3 rows" in caplog.text
+        assert (len(pair.source.points), len(pair.target.points)) == (57, 58)
+        assert "Dropped 5 rows" in caplog.text
 
 
 def test_row_correspondence_is_destroyed_and_flow_follows_its_point(tmp_path):
@@ -259,6 +296,9 @@ def test_held_out_pairs_share_no_sweep_with_training(tmp_path):
         ({"teacher": "icp"}, "Unknown teacher"),
         ({"axes": "xyz"}, "not a frame"),
         ({"scenes": 0}, "1 or more"),
+        ({"raw": "no/such/folder"}, "would not read no/such/folder.*data.name=folder"),
+        ({"topic": "/points"}, "takes no data.topic"),
+        ({"options": {"size": 1}}, "for plug-ins"),
         ({"axes": "rdf"}, "takes no data.axes"),
     ],
 )

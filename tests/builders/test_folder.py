@@ -1,9 +1,11 @@
 from dataclasses import replace
 
+import laspy
 import numpy as np
 import pytest
 from raw_files import assert_same_rows, cloud, made, write_sweeps
 
+from spflow_jax.cli import main
 from spflow_jax.data.dataset import TeacherLabels
 from spflow_jax.data.synthetic import render_scene
 from spflow_jax.errors import SpflowError
@@ -83,6 +85,74 @@ def test_a_truncated_sweep_is_named(tmp_path):
     (tmp_path / "1.bin").write_bytes(np.ones((50, 4), np.float32).tobytes()[:-6])
     with pytest.raises(SpflowError, match=r"1\.bin"):
         load(DatasetConfig("folder", str(tmp_path)))
+
+
+def test_a_bad_scan_costs_only_its_two_pairs(tmp_path, caplog):
+    (write_sweeps(tmp_path, "01234") / "2.npy").write_bytes(b"not an array")
+    assert load(DatasetConfig("folder", str(tmp_path))).names == ("0", "3")
+    assert "Left out 2 pairs" in caplog.text and "2.npy" in caplog.text
+
+
+def test_a_scan_that_claims_too_many_points_is_not_loaded(tmp_path, caplog):
+    for index in range(3):
+        scan = laspy.create(point_format=0)
+        scan.x, scan.y, scan.z = cloud(index).T
+        scan.write(tmp_path / f"{index}.las")
+    with (tmp_path / "2.las").open("r+b") as file:
+        file.seek(107)
+        file.write((30_000_000).to_bytes(4, "little"))
+    assert load(DatasetConfig("folder", str(tmp_path))).names == ("0",)
+    assert "limit" in caplog.text
+
+
+def test_a_flow_file_among_the_scans_is_not_one(tmp_path):
+    write_sweeps(tmp_path, "012")
+    config = DatasetConfig("folder", str(tmp_path))
+    before = load(config)
+    assert (
+        main(
+            [
+                "estimate",
+                *(str(tmp_path / name) for name in ("0.npy", "1.npy")),
+                "--method",
+                "zero",
+                "-o",
+                str(tmp_path / "flow_0.npz"),
+            ]
+        )
+        == 0
+    )
+    assert (load(config).names, load(config).fingerprint) == (("0", "1"), before.fingerprint)
+
+
+def test_pairs_go_in_time_order_and_the_teacher_gets_their_time_steps(tmp_path):
+    write_sweeps(tmp_path, ["1700000001.053", "1700000001.15", "1700000001.35"])
+    seen = set()
+
+    def teacher(source, target, dt):
+        seen.add(round(dt, 4))
+        return TeacherLabels(np.where(source.points < 2, np.nan, dt), np.ones(60))
+
+    config = DatasetConfig("folder", str(tmp_path), teacher="rigid")
+    dataset = load(config, teacher=teacher)
+    assert (dataset.names, seen) == (("1700000001.053", "1700000001.15"), {0.097, 0.2})
+    pair, labels = dataset.with_teacher_labels(1)
+    np.testing.assert_array_equal(labels.confidence, (pair.source.points >= 2).all(axis=1))
+    assert np.isfinite(labels.flow).all()
+    assert load(replace(config, dt=0.5), teacher=teacher).time_steps == (0.5, 1)  # A frame is missing.
+
+
+def test_a_teacher_that_labels_nothing_is_an_error(tmp_path):
+    config = DatasetConfig("folder", str(write_sweeps(tmp_path, "012")), teacher="rigid")
+    with pytest.raises(SpflowError, match="could label none of the 2 pairs"):
+        load(config, teacher=lambda source, target: TeacherLabels(source.points, np.zeros(60)))
+
+
+def test_named_columns_are_honoured(tmp_path):
+    for index in range(2):
+        np.c_[np.arange(60), cloud(index), cloud(9)].astype(np.float32).tofile(tmp_path / f"{index}.bin")
+    config = DatasetConfig("folder", str(tmp_path), columns="ring,x,y,z,a,b,c", remove_ground=False)
+    assert_same_rows(load(config)[0].target.points, cloud(1))
 
 
 def test_a_teacher_sees_whole_sweeps_once_and_its_labels_follow_their_points(street):

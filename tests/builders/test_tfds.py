@@ -86,7 +86,8 @@ gcs_utils.exists = lambda path: print("looked for", path)
 before = state()
 import tfds_builders.synthetic
 options = dict(scenes=2, scene_points=64)
-source = tfds.data_source("spflow_synthetic", split="test", data_dir={str(tmp_path)!r}, builder_kwargs=options)
+folder = {str(tmp_path)!r}
+source = tfds.data_source("spflow_synthetic", split="test", data_dir=folder, builder_kwargs=options)
 assert [pair["name"] for pair in source] == [b"shapes_2", b"street_5"]
 assert state() == before
 assert not {{"tensorflow", "jax"}} & set(sys.modules)

@@ -7,11 +7,11 @@ import pytest
 from raw_files import cloud, write_lidar_kitti, write_sweeps
 from scipy.spatial.transform import Rotation
 
-from spflow_jax import methods
 from spflow_jax.cli import main
 from spflow_jax.errors import SpflowError
 from spflow_jax.evaluation.metrics import accurate, flow_metrics
 from spflow_jax.evaluation.scoring import evaluate, markdown_table
+from spflow_jax.methods import estimation as methods
 from spflow_jax.methods.baselines.zero import zero_flow
 from tfds_builders import DatasetConfig, load
 
@@ -93,7 +93,7 @@ def test_json_is_all_that_goes_to_standard_output(tmp_path):
     assert scores["epe"] == pytest.approx(0.75**0.5)
     assert [scores[key] for key in ("acc_strict", "acc_relaxed", "outliers", "pairs")] == [0, 0, 1, 3]
     assert "every kept source point" in scores["protocol"]
-    assert result.stderr == "Data: lidar_kitti, test split, 3 of 142 pairs.\n"
+    assert result.stderr.startswith("Data: lidar_kitti, test split, 3 of 142 pairs.\n")
 
 
 def test_the_table_shows_zero_beside_a_method_that_was_told_the_axes(tmp_path, monkeypatch, capsys):
@@ -127,3 +127,51 @@ def test_zero_flow_has_its_known_error_on_real_data(real_data, name, epe, count)
     scores = evaluate(zero_flow, load(DatasetConfig(name, str(real_data / name))))
     assert scores.epe == pytest.approx(epe, abs=0.005)
     assert count in scores.protocol
+
+
+def test_several_methods_share_one_table_and_each_scene_has_its_own_row(tmp_path, monkeypatch, capsys):
+    errors = {"icp": 0.1, "fgr": 0.2, "a": 0.3, "b": 0.4}
+
+    def load_method(name, checkpoint, axes):
+        return lambda source, target: (
+            np.full_like(source.points, 0.5) + np.array([errors[checkpoint or name], 0, 0])
+        )
+
+    monkeypatch.setattr(methods, "load_method", load_method)
+    words = ["evaluate", "--method", "icp,fgr", "lidar_kitti", "--raw", str(write_lidar_kitti(tmp_path))]
+    words += [
+        "--checkpoint",
+        "a",
+        "--checkpoint",
+        "b",
+        "--per-scene",
+        "--scene",
+        "000002",
+        "--scene",
+        "000000",
+    ]
+    assert main(words) == 0
+    lines = capsys.readouterr().out.splitlines()
+    rows = dict([cell.strip() for cell in line.split("|")[1:3]] for line in lines if "|" in line)
+    names = ("icp", "fgr", "network (a)", "network (b)", "zero", "000002, fgr", "000000, network (b)")
+    assert [rows[name] for name in names] == ["0.100", "0.200", "0.300", "0.400", "0.866", "0.200", "0.400"]
+    assert main([*words, "--json"]) == 0
+    objects = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [row["scenes"]["000002"]["epe"] for row in objects] == pytest.approx(list(errors.values()))
+    assert main([*words, "--scene", "7"]) == 1
+    assert "no scene '7'" in capsys.readouterr().err
+
+
+def test_a_limit_builds_only_what_it_scores_and_samples_as_the_whole_split_does(tmp_path, capsys):
+    for index in range(6):
+        points = cloud(index, 3000)
+        np.savez(tmp_path / f"{index}.npz", pos1=points, pos2=points, gt=points)
+    whole = evaluate(zero_flow, load(DatasetConfig("kitti_o", str(tmp_path))))
+    (tmp_path / "1.npz").write_text("A build that read this would report it.")
+    words = ["kitti_o", "--raw", str(tmp_path), "--method", "zero", "--limit", "2", "--json", "--per-scene"]
+    assert main(["evaluate", *words]) == 0
+    output = capsys.readouterr()
+    part = json.loads(output.out)
+    assert part["scenes"] == {name: whole.scenes[name]._asdict() for name in ("0", "3")}
+    assert "6 of 150 pairs, 2 of them scored" in part["protocol"]
+    assert "Left out" not in output.err

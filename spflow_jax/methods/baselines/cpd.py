@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
 from spflow_jax.geometry.rigid import Points
 from spflow_jax.geometry.sampling import farthest_points
-from spflow_jax.methods.baselines.thinning import at_most
+from spflow_jax.methods.baselines.subsampling import at_most
 from spflow_jax.types import Cloud, Vectors
 
 _BLOCK = 64  # Targets matched at once: near one another, and few enough for the cache.
@@ -33,6 +34,7 @@ class CpdConfig:
     most_points: int = 8192
 
 
+@threadpool_limits.wrap(1, "blas")  # Its products are small: more threads only wait for one another.
 def cpd(source: Points, target: Points, config: CpdConfig) -> Points:
     """The displacement of every source point. The field is fitted on `most_points` of each cloud."""
     middle = source.mean(axis=0, dtype=np.float64)
@@ -65,6 +67,7 @@ def cpd(source: Points, target: Points, config: CpdConfig) -> Points:
 
 
 def cpd_flow(source: Cloud, target: Cloud) -> Vectors:
+    """The (n, 3) flow of the source, in the clouds' own frame and units, with the default settings."""
     return cpd(source.points, target.points, CpdConfig()).astype(np.float32)
 
 

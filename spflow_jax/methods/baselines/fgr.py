@@ -10,7 +10,7 @@ from spflow_jax.geometry.normals import estimate_normals
 from spflow_jax.geometry.rigid import Points, RigidTransform, fit_rigid
 from spflow_jax.geometry.sampling import farthest_points
 from spflow_jax.methods.baselines.fpfh import fpfh
-from spflow_jax.methods.baselines.thinning import at_most
+from spflow_jax.methods.baselines.subsampling import at_most
 from spflow_jax.types import Cloud, Vectors
 
 Features = Float[np.ndarray, "n 33"]
@@ -31,6 +31,7 @@ class FgrConfig:
 
 
 def fgr(source: Points, target: Points, config: FgrConfig) -> RigidTransform:
+    """The motion that takes the (n, 3) source onto the (m, 3) target, however far apart they lie."""
     (source, source_normals), (target, target_normals) = (_key_points(p, config) for p in (source, target))
     spacing = float(np.median(KDTree(source).query(source, 2)[0][:, 1]))
     if not 0 < spacing < np.inf:  # A single point has no shape to match.
@@ -61,6 +62,7 @@ def align(
 
 
 def fgr_flow(source: Cloud, target: Cloud) -> Vectors:
+    """The (n, 3) flow of the source, in the clouds' own frame and units, with the default settings."""
     return fgr(source.points, target.points, FgrConfig()).flow(source.points).astype(np.float32)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from spflow_jax.geometry.rigid import Points, RigidTransform, fit_rigid
-from spflow_jax.methods.baselines.thinning import at_most
+from spflow_jax.methods.baselines.subsampling import at_most
 from spflow_jax.types import Cloud, Vectors
 
 
@@ -22,6 +22,7 @@ class IcpConfig:
 
 
 def icp(source: Points, target: Points, config: IcpConfig) -> RigidTransform:
+    """The motion that takes the (n, 3) source onto the (m, 3) target, starting from none."""
     source, target = at_most(source, config.most_sources), at_most(target, config.most_targets)
     tree = KDTree(target, balanced_tree=False)
     motion, moved = RigidTransform.identity(), source
@@ -37,4 +38,5 @@ def icp(source: Points, target: Points, config: IcpConfig) -> RigidTransform:
 
 
 def icp_flow(source: Cloud, target: Cloud) -> Vectors:
+    """The (n, 3) flow of the source, in the clouds' own frame and units, with the default settings."""
     return icp(source.points, target.points, IcpConfig()).flow(source.points).astype(np.float32)

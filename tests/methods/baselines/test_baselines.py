@@ -5,15 +5,19 @@ import numpy as np
 import pytest
 from pycpd import DeformableRegistration
 from scipy.spatial.transform import Rotation
+from threadpoolctl import threadpool_info, threadpool_limits
 from trimesh.registration import icp as trimesh_icp
 
 from spflow_jax.data.synthetic import make_scene
+from spflow_jax.evaluation.scoring import evaluate
+from spflow_jax.methods.baselines import cpd as cpd_module
 from spflow_jax.methods.baselines.cpd import CpdConfig, cpd
 from spflow_jax.methods.baselines.fgr import FgrConfig, align
 from spflow_jax.methods.baselines.fpfh import fpfh
 from spflow_jax.methods.baselines.icp import IcpConfig, icp
 from spflow_jax.methods.estimation import load_method
 from spflow_jax.types import Cloud
+from tfds_builders import DatasetConfig, load
 
 BASELINES = ("icp", "fgr", "cpd")
 
@@ -133,3 +137,18 @@ def test_zero_flow_is_beaten_on_flying_things(name, real_data):
         errors.append([error(guess, (second - first)[rows]) for guess in (flow, 0)])
     ours, zero = np.mean(errors, axis=0)
     assert ours < 0.75 * zero
+
+
+def test_cpd_and_scoring_keep_blas_to_one_thread_and_then_restore_it(monkeypatch):
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    seen, expect, points = [], cpd_module._expect, np.random.default_rng(0).normal(size=(50, 3))
+    monkeypatch.setattr(cpd_module, "_expect", lambda *a: seen.append(blas_threads()) or expect(*a))
+    dataset = load(DatasetConfig(scenes=1, scene_points=64))
+    with threadpool_limits(2, "blas"):
+        if blas_threads() != {2}:
+            pytest.skip("this BLAS has no thread pool")
+        cpd(points, points + 0.1, CpdConfig(rounds=1))
+        evaluate(lambda source, target: seen.append(blas_threads()) or source.points, dataset)
+        assert (seen, blas_threads()) == ([{1}, {1}], {2})
