@@ -9,6 +9,7 @@ from spflow_jax.data.dataset import Dataset
 from spflow_jax.data.selection import Selection
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.flows import read_flow
+from spflow_jax.io.ownership import is_ours
 from spflow_jax.types import Vectors
 
 _SUFFIXES = (".npz", ".npy")
@@ -38,7 +39,8 @@ def read_prediction(path: Path, size: int) -> Vectors:
             f"{path} holds {flow.dtype} of shape {flow.shape}, not {size} × 3 numbers. It needs one row for "
             "each row of the raw source cloud, in its order and before any cut. Rows that are cut may be NaN."
         )
-    return flow.astype(np.float64)
+    # Our own files give NaN to the sensor's vehicle, whose flow in the sensor's frame is zero.
+    return (np.nan_to_num(flow) if is_ours(path) else flow).astype(np.float64)
 
 
 class Predictions:

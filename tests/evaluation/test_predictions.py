@@ -15,8 +15,11 @@ from raw_files import (
     write_lidar_kitti,
 )
 
+from spflow_jax import estimate
 from spflow_jax.cli import main
 from spflow_jax.data.synthetic import make_scene
+from spflow_jax.io.flows import write_flow
+from spflow_jax.types import Cloud
 
 
 def moving_cloud():
@@ -114,6 +117,15 @@ def test_files_that_cannot_be_scored_are_named(tmp_path, capsys, files, cause):
             np.save(file, flow)
     message = score(capsys, "lidar_kitti", write_lidar_kitti(tmp_path / "raw", 2), tmp_path / "flows")
     assert cause in message and "000001" in message
+
+
+def test_our_own_files_score_as_their_method_does(tmp_path, capsys):
+    raw, output = write_lidar_kitti(tmp_path / "raw", 1), made(tmp_path / "flows/000000.npz")
+    write_flow(output, Cloud(cloud(0)), estimate(cloud(0), cloud(0) + 0.5, "zero"))
+    fields = dict(np.load(output))
+    fields["flow"][:5] = np.nan  # As for the sensor's own vehicle.
+    np.savez(output, **fields)
+    assert score(capsys, "lidar_kitti", raw, output.parent)["epe"] == pytest.approx(0.75**0.5)
 
 
 def test_the_true_flow_of_real_files_scores_zero(real_data, tmp_path, capsys):
