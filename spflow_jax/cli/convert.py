@@ -19,10 +19,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from spflow_jax.axes import basis
     from spflow_jax.models.checkpoints import load_checkpoint
-    from spflow_jax.models.checkpoints.network import write_weights
+    from spflow_jax.models.checkpoints.network import check_local, read_weights, write_weights
 
     if arguments.output.suffix.lower() != ".npz":
         raise SpflowError(f"Cannot write {arguments.output}. End the name with .npz.")
+    check_local(str(arguments.output))
+    if arguments.output.exists() and arguments.output.stat().st_size:
+        try:
+            read_weights(arguments.output)
+        except SpflowError:
+            raise SpflowError(
+                f"{arguments.output} exists, and is not a weights file that this release can read. "
+                "Name another output, or move it away."
+            ) from None
     if arguments.points is not None and arguments.points < 1:
         raise SpflowError(f"--points is {arguments.points}. It must be 1 or more.")
     if arguments.axes:

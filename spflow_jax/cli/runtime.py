@@ -7,6 +7,7 @@ import os
 import platform
 
 from spflow_jax.io.cache import cache_folder
+from spflow_jax.io.parallel import usable_cores
 
 
 def cache_compilations() -> None:
@@ -20,6 +21,12 @@ def spare_full_collections() -> None:
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, 1000)
     atexit.register(gc.freeze)
+
+
+def respect_granted_cores() -> None:
+    """XLA sizes its thread pools by the cores that it sees, not by Slurm's grant or a container's quota."""
+    if "NPROC" not in os.environ:
+        os.environ.setdefault("PJRT_NPROC", str(usable_cores()))
 
 
 def keep_freed_memory() -> None:

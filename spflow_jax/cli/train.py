@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from spflow_jax.cli.runtime import keep_freed_memory
+from spflow_jax.cli.runtime import keep_freed_memory, respect_granted_cores
 from spflow_jax.errors import SpflowError
 
 
@@ -23,14 +23,12 @@ def run(arguments: Namespace) -> int:
     if sys.platform == "win32":
         raise SpflowError("Training needs array-record, which has no working build for Windows. Use WSL.")
     keep_freed_memory()
+    respect_granted_cores()
 
     import jax
 
-    from spflow_jax.evaluation.scoring import evaluate, format_table
-    from spflow_jax.methods.baselines.zero import zero_flow
-    from spflow_jax.methods.network import network_method
+    from spflow_jax.evaluation.scoring import format_table
     from spflow_jax.training.config_files import load_config
-    from spflow_jax.training.distillation import load_dataset
     from spflow_jax.training.loop import train
 
     config = load_config(arguments.config, arguments.overrides)
@@ -39,14 +37,8 @@ def run(arguments: Namespace) -> int:
         print(f"Stopped and saved at step {outcome.step}. The same command resumes.", file=sys.stderr)
         return 128 + outcome.signal
     if jax.process_index() == 0:
-        if config.validation.final_test:
-            test = load_dataset(config.data)
-            if test.has_flow:
-                methods = {"zero": zero_flow, "network": network_method(outcome.network, test.axes)}
-                print(
-                    format_table({name: evaluate(method, test) for name, method in methods.items()}),
-                    end="\n\n",
-                )
+        if outcome.test_scores:
+            print(format_table(outcome.test_scores), end="\n\n")
         picture = " See picture.png there." if config.validation.every else ""
         print(f"Trained for {outcome.step:,} steps into {config.output}.{picture}")
     return 0

@@ -14,13 +14,13 @@ model:
   centres: [256, 128, 32, 8]
   radii: [1, 2, 4, 8]
   ball_sizes: [8, 8, 8, 8]
-  down_widths: [[16, 32], [32, 64], [64, 128], [128, 256]]
+  set_conv_widths: [[16, 32], [32, 64], [64, 128], [128, 256]]
   embedding_neighbours: 16
   embedding_widths: [64, 64, 64]
-  up_neighbours: 4
-  up_widths: [[], [64, 128], [64, 128]]
+  upconv_neighbours: 4
+  upconv_widths: [[], [64, 128], [64, 128]]
   merge_widths: [[128], [128], [128]]
-  spread_widths: [64]
+  propagation_widths: [64]
   head_width: 64
 labels:
   walk: {steps: infinite}

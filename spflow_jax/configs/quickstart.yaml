@@ -14,16 +14,16 @@ model:
   radii: [1, 2, 4, 15]
   ball_sizes: [6, 6, 8, 16]
   nearest_offsets: true
-  down_widths: [[24, 32], [48], [96, 96], [128, 128]]
+  set_conv_widths: [[24, 32], [48], [96, 96], [128, 128]]
   embedding_neighbours: 8
   embedding_widths: [48, 48]
-  up_neighbours: 4
-  up_widths: [[], [96], []]
+  upconv_neighbours: 4
+  upconv_widths: [[], [96], []]
   merge_widths: [[128], [96], [64]]
-  spread_widths: [16]
+  propagation_widths: [16]
   head_width: 16
   passes: 4
-  scenery_tolerance: 0.1
+  static_tolerance: 0.1
 optimizer:
   rate: 5e-3
   schedule: cosine

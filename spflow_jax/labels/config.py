@@ -1,7 +1,7 @@
-"""Every constant of the label generator. The defaults are the published `ft3d_s` recipe."""
+"""The settings of the label generator. The defaults are the published `ft3d_s` recipe."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 from annotated_types import MinLen
 
@@ -13,24 +13,30 @@ from spflow_jax.errors import SpflowError
 class CostConfig:
     """Scales divide squared distances. A term with weight 0 needs no input."""
 
-    position_scale: Positive = 3.0
+    name: str = "paper"  # Or the import path of a function, or of an ott-jax `CostFn` on positions.
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
+    position_scale: Positive = 3.0  # About 2 θ_d².
     normal_weight: NonNegative = 1.0
     color_weight: NonNegative = 0.0
-    color_scale: Positive = 0.12
+    color_scale: Positive = 0.12  # About θ_c².
 
 
 @dataclass(frozen=True)
 class TransportConfig:
+    solver: str = "damped"  # Or the import path of an ott-jax solver's class, made with `options`.
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
     epsilon: Positive = 0.03
-    iterations: Natural = 4  # With none, each point takes its cheapest partner.
+    iterations: Natural = (
+        4  # The paper's L_o, for `damped`. With none, each point takes its cheapest partner.
+    )
     damping: Positive = 1e-8
     max_squared_distance: Positive = 12.0  # From a warped point to its match, to count as labelled.
 
 
 @dataclass(frozen=True)
 class WalkConfig:
-    steps: Natural | Literal["infinite"] = 5
-    scale: Positive = 0.8
+    steps: Natural | Literal["infinite"] = 5  # The paper's L_r.
+    scale: Positive = 0.8  # About 2 θ_r².
     smoothing: Fraction = 0.8  # The paper's λ.
     damping: Positive = 1e-8
     tolerance: Fraction = 1e-4  # Relative error of the infinite walk.
@@ -74,13 +80,19 @@ class RigidConfig:
 
 @dataclass(frozen=True)
 class LabelConfig:
-    refiner: Literal["walk", "rigid"] = "walk"
+    refiner: str = "walk"  # Or "rigid", or the import path of a function.
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # That function's keyword arguments.
     prewarp: bool = True
     cost: CostConfig = CostConfig()
     transport: TransportConfig = TransportConfig()
     walk: WalkConfig = WalkConfig()
     densify: DensifyConfig = DensifyConfig()
     rigid: RigidConfig = RigidConfig()
+
+    @property
+    def needs_normals(self) -> bool:
+        """A plug-in may read them too."""
+        return bool(self.cost.normal_weight) or (self.refiner, self.cost.name) != ("walk", "paper")
 
 
 RECIPES = {

@@ -1,44 +1,54 @@
 """The label generator: pure functions from clouds and a predicted flow to better labels."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from spflow_jax.errors import SpflowError
 from spflow_jax.labels.config import LabelConfig
 from spflow_jax.labels.densify import densify
-from spflow_jax.labels.group_fit import Groups
-from spflow_jax.labels.random_walk import random_walk
-from spflow_jax.labels.rigid import refine_rigidly
-from spflow_jax.labels.transport import Matches, match
+from spflow_jax.labels.matches import Labels, Matched
+from spflow_jax.labels.transport import match
+from spflow_jax.ops.dense import map_batch
+from spflow_jax.plugins import resolve
 from spflow_jax.types import Cloud
 
-
-class Labels(NamedTuple):
-    flow: Float[Array, "*batch n 3"]
-    weight: Float[Array, "*batch n"]  # Each point's share in the loss, from 0 to 1.
-    matches: Matches  # Of the seeds.
+REFINERS = {
+    "walk": "spflow_jax.labels.random_walk.refine_by_walk",
+    "rigid": "spflow_jax.labels.rigid.refine_rigidly",
+}
 
 
 def label_pair(
-    source: Cloud, target: Cloud, flow: Float[Array, "n 3"], config: LabelConfig, groups: Groups | None = None
+    source: Cloud,
+    target: Cloud,
+    flow: Float[Array, "n 3"],
+    config: LabelConfig,
+    links: Int[Array, "n k"] | None = None,
 ) -> Labels:
-    """Labels for one pair. The first rows of each cloud are the seeds, so the clouds come shuffled.
+    """Match, refine and densify. No gradient passes through.
 
-    `groups` are those of `find_groups(source.points, config)`.
+    Args:
+        source, target: Shuffled clouds in metres, whose first rows are the seeds. Only those need normals
+            and colours.
+        flow: The prediction for the source.
+        links: What `find_links_on_host` gave, which spares the rigid refiner a search.
     """
-    source, target, flow = jax.lax.stop_gradient((source, target, flow))
-    first = slice(config.densify.seeds)
+    source, target, flow = jax.lax.stop_gradient(jax.tree.map(jnp.asarray, (source, target, flow)))
+    first, flow = slice(config.densify.seeds), flow if config.prewarp else jnp.zeros_like(flow)
     seeds, partners = source.take(first), target.take(first)
-    if config.refiner == "rigid":
-        assert groups is not None
-        return Labels(*refine_rigidly(source, partners, flow, jnp.asarray(groups), config))
-    warped = seeds._replace(points=seeds.points + flow[first]) if config.prewarp else seeds
-    matches = match(warped, partners, config)
-    raw = jnp.asarray(partners.points)[matches.partner] - seeds.points
-    labels = random_walk(seeds.points, raw, matches.labelled, config.walk)
-    if len(source.points) > len(seeds.points):
+    matches = match(seeds._replace(points=seeds.points + flow[first]), partners, config)
+    raw = partners.points[matches.partner] - seeds.points
+    refine = resolve(REFINERS.get(config.refiner, config.refiner), "refiner")
+    labels = refine(Matched(source, seeds, partners, flow, matches, raw, links), config, **config.options)
+    if isinstance(labels, Labels):
+        return labels
+    if jnp.shape(labels) not in (raw.shape, flow.shape):
+        raise SpflowError(
+            f"The refiner '{config.refiner}' gave the shape {jnp.shape(labels)}. It must label the seeds, "
+            f"{raw.shape}, or every point, {flow.shape}."
+        )
+    if len(labels) < len(flow):
         labels = densify(source.points, seeds.points, labels, matches.labelled, config.densify)
     return Labels(labels, jnp.ones(len(labels)), matches)
 
@@ -48,14 +58,8 @@ def label_batch(
     target: Cloud,
     flow: Float[Array, "b n 3"],
     config: LabelConfig,
-    groups: Groups | None = None,
+    links: Int[Array, "b n k"] | None = None,
 ) -> Labels:
-    """A CPU takes one pair at a time, whose matrices fit its cache; an accelerator takes all at once."""
-
-    def label(pair: tuple[Cloud, Cloud, Array, Groups | None]) -> Labels:
-        return label_pair(*pair[:3], config, pair[3])
-
-    batch = (*jax.lax.stop_gradient((source, target, flow)), groups)
-    return jax.lax.platform_dependent(
-        batch, cpu=lambda pairs: jax.lax.map(label, pairs), default=jax.vmap(label)
-    )
+    """`label_pair` along a leading axis."""
+    batch = jax.lax.stop_gradient((source, target, flow))
+    return map_batch(lambda pair, links: label_pair(*pair, config, links), batch, links)

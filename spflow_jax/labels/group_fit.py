@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax.scipy.spatial.transform import Rotation
 from jaxtyping import Array, Float, Int
 
-from spflow_jax.geometry.rigid import fit_rigid_groups
 from spflow_jax.labels.config import RigidConfig
-from spflow_jax.labels.dense import product
+from spflow_jax.ops import fit_rigid
+from spflow_jax.ops.dense import product
 
 Vectors = Float[Array, "n 3"]
 Motions = Float[Array, "groups 3 4"]
@@ -24,7 +24,7 @@ Values = Float[Array, "levels n"]
 _DAMPING = 0.1
 _HOLD_COST = 0.15  # Of leaving the prediction, beside 1 for missing the partner.
 _HANDICAPS = (1.0, 1.05, 1.6)  # A finer level has more freedom to fit chance, so it must fit this much better
-_PRICE = 0.3  # and by this many points more.
+_LABEL_COST = 0.3  # and by this many points more.
 
 
 class GroupFit(NamedTuple):
@@ -47,6 +47,7 @@ class Evidence(NamedTuple):
 
 
 def move(motions: Float[Array, "n 3 4"], points: Vectors) -> Vectors:
+    """Each point by its own motion [R t]."""
     x, y, z = points.T[:, :, None]
     return motions[..., 0] * x + motions[..., 1] * y + motions[..., 2] * z + motions[..., 3]
 
@@ -63,13 +64,13 @@ def fit_groups(points: Vectors, groups: Groups, evidence: Evidence, config: Rigi
     warped, partners, normals = (vectors.T[:, None] for vectors in evidence[:3])
     trust, sliding = evidence[3:]
 
-    def spread(values: Float[Array, "groups c"]) -> Float[Array, "c levels n"]:
+    def per_point(values: Float[Array, "groups c"]) -> Float[Array, "c levels n"]:
         return jnp.stack(
             [product(values[slice(*span)].T, own) for span, own in zip(bounds, members, strict=True)], axis=1
         )
 
     def place(motions: Motions) -> Field:
-        own = spread(motions.reshape(-1, 12)).reshape(3, 4, 3, -1)
+        own = per_point(motions.reshape(-1, 12)).reshape(3, 4, 3, -1)
         x, y, z = points.T
         return own[:, 0] * x + own[:, 1] * y + own[:, 2] * z + own[:, 3]
 
@@ -86,18 +87,18 @@ def fit_groups(points: Vectors, groups: Groups, evidence: Evidence, config: Rigi
         on_plane = trust / (1 + misfit / (config.tolerance**2 + sliding))
         to_partner = on_plane * 1.6 * sliding * outside
         in_place = config.hold / (1 + drift / config.prediction_tolerance**2)
-        gap, arm = partners - moved, moved - spread(centres)
+        gap, arm = partners - moved, moved - per_point(centres)
         force = on_plane * _dot(gap, normals) * normals + to_partner * gap + in_place * (warped - moved)
         terms = _normal_equations(arm, normals, on_plane, to_partner + in_place, force)
         system = jnp.concatenate([product(own, terms[:, level].T) for level, own in enumerate(members)])
         return _step(motions, centres, system.reshape(-1, 7, 6), config.stiffness)
 
-    start = fit_rigid_groups(points, evidence.warped, everyone, 1e-3, product)
+    start = fit_rigid(points, evidence.warped, everyone, 1e-3)[:, :3]
     motions = jax.lax.fori_loop(0, config.steps, improve, start)
     misfit, _, drift = errors(place(motions))
     width = config.tolerance**2 + sliding / 5
     costs = trust * misfit / (misfit + width) + _HOLD_COST * drift / (drift + width + sliding)
-    totals = product(members[2], costs.T) * jnp.array(_HANDICAPS) + _PRICE * jnp.arange(3)
+    totals = product(members[2], costs.T) * jnp.array(_HANDICAPS) + _LABEL_COST * jnp.arange(3)
     return GroupFit(motions, jnp.pad(totals.argmin(axis=1), (config.first_piece, 0)))
 
 

@@ -7,10 +7,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from spflow_jax.labels.config import WalkConfig
-from spflow_jax.labels.dense import product, squared_distances
+from spflow_jax.labels.config import LabelConfig, WalkConfig
+from spflow_jax.labels.matches import Matched
+from spflow_jax.ops.dense import product, squared_distances
 
 Flow = Float[Array, "n 3"]
+
+
+def refine_by_walk(pair: Matched, config: LabelConfig) -> Flow:
+    """The paper's refiner, which labels the seeds."""
+    return random_walk(pair.seeds.points, pair.raw, pair.matches.labelled, config.walk)
 
 
 def random_walk(

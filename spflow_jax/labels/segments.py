@@ -1,42 +1,70 @@
-"""The groups that the rigid refiner fits. They depend on the points alone, so the host finds them ahead."""
+"""The groups that the rigid refiner fits: the scene, its connected segments, and their pieces."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from spflow_jax.geometry.neighbours import nearest
-from spflow_jax.geometry.sampling import farthest_points
-from spflow_jax.geometry.segments import components, link_rows, members
-from spflow_jax.labels.config import LabelConfig
+from spflow_jax import ops
+from spflow_jax.labels.config import LabelConfig, RigidConfig
+from spflow_jax.ops.dense import map_blocks, row_argmax, squared_distances
 
-_LINKS = 6
+_LINKS = 7  # A point and its six nearest.
+_FEWEST_POINTS = 4  # In a segment.
+_BLOCK_ROWS = 2048
 
 
-def find_groups(points: Float[np.ndarray, "n 3"], labels: LabelConfig) -> Int[np.ndarray, "n 3"] | None:
-    """Each point's scene (always 0), its connected segment, and its piece of that. The walk needs none."""
-    if labels.refiner != "rigid":
-        return None
-    config = labels.rigid
-    neighbours, kinds = nearest(points, points, 1 + _LINKS)[:, 1:].astype(int), np.zeros(len(points), int)
-    offsets = points.take(neighbours, axis=0) - points[:, None]
-    lengths = np.sqrt(np.einsum("nkd,nkd->nk", offsets, offsets), dtype=float)
-    connected = components(link_rows(neighbours, lengths), kinds, np.maximum(config.gap, 1.5 * lengths[:, 2]))
-    # The largest segments stand, and the rest join whichever of those is nearest.
-    ranks = np.argsort(np.argsort(-np.bincount(connected), kind="stable"))[connected]
-    small = (ranks >= config.segments) | ((np.bincount(ranks)[ranks] < 4) & (ranks > 0))
-    ranks[small] = ranks[~small][nearest(points[small], points[~small], 1)[:, 0]]
+def find_links_on_host(
+    points: Float[np.ndarray, "n 3"], config: LabelConfig
+) -> Int[np.ndarray, "n k"] | None:
+    """The one large search of `group_points`, by KD-tree, if the refiner will want it."""
+    from spflow_jax.geometry.neighbours import nearest  # The pure path does not wait for numba.
 
-    # Each segment has one piece, and the spare ones go where farthest point sampling puts them.
-    segments = members(ranks)
-    shares = np.bincount(
-        ranks[farthest_points(points, config.pieces - len(segments) + 1)[1:]], minlength=len(segments)
-    )
-    centres = np.concatenate(
-        [
-            rows[farthest_points(points[rows], 1 + spare)] if spare else rows[:1]
-            for rows, spare in zip(segments, shares, strict=True)
-        ]
-    )
-    # With the segments set far apart, each point's nearest centre is one of its own segment's.
-    apart = points + np.outer(ranks, (4 * np.ptp(points) + 1, 0, 0))
-    pieces = config.first_piece + nearest(apart, apart[centres], 1)[:, 0]
-    return np.stack([kinds, 1 + ranks, pieces], axis=1, dtype=np.int32)
+    return nearest(points, points, _LINKS) if config.refiner == "rigid" else None
+
+
+def group_points(
+    points: Float[Array, "n 3"], config: RigidConfig, links: Int[Array, "n k"] | None = None
+) -> Int[Array, "n 3"]:
+    """Each point's scene (always 0), its segment and its piece of that, in one numbering.
+
+    Rows whose `links` are -1 are padding, and count for no segment.
+    """
+    links = ops.nearest(points, points, _LINKS) if links is None else jnp.asarray(links)
+    spans = jnp.sqrt(jnp.square(points[links] - points[:, None]).sum(axis=-1))
+    gaps = jnp.maximum(config.gap, 1.5 * spans[:, 3])
+    roots = _components(links, (links >= 0) & (spans <= jnp.minimum(gaps[:, None], gaps[links])))
+
+    # The largest segments stand, and farthest point sampling spreads pieces over them. With the segments set
+    # far apart along a fourth axis, it first gives each one piece.
+    sizes, largest = jax.lax.top_k(jnp.bincount(roots, length=len(points)), min(config.segments, len(points)))
+    member = (roots[:, None] == largest) & (sizes >= _FEWEST_POINTS).at[0].set(True)
+    ranks, standing = row_argmax(member.astype(jnp.float32)), member.any(axis=1)
+    apart = jnp.column_stack([points, ranks * (4 * jnp.ptp(points) + 1)])
+    centres = ops.farthest_points(apart, config.pieces, standing)
+
+    def nearest_piece(block: tuple[Array, Array, Array]) -> Int[Array, "b"]:
+        rows, rank, stands = block
+        foreign = stands[:, None] & (rank[:, None] != ranks[centres])
+        return row_argmax(jnp.where(foreign, -jnp.inf, -squared_distances(rows, points[centres])))
+
+    # The rest join whichever piece is nearest.
+    pieces = map_blocks(nearest_piece, (points, ranks, standing), _BLOCK_ROWS)
+    return jnp.stack([0 * pieces, 1 + ranks[centres][pieces], config.first_piece + pieces], axis=1)
+
+
+def _components(links: Int[Array, "n k"], joined: Bool[Array, "n k"]) -> Int[Array, "n"]:
+    """The lowest row of each point's component, by hooking roots onto lower ones and pointer jumping."""
+    rows = jnp.arange(len(links))
+    links = jnp.where(joined, links, rows[:, None])
+
+    def merge(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        roots, theirs = state[0], state[0][links]
+        hooked = roots.at[theirs].min(roots[:, None]).at[roots].min(theirs.min(axis=1))
+        hooked = hooked[hooked]
+        return hooked[hooked], roots
+
+    return jax.lax.while_loop(lambda state: (state[0] != state[1]).any(), merge, (rows, rows - 1))[0]
+
+
+find_groups = find_links_on_host

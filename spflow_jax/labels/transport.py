@@ -1,27 +1,26 @@
 """Hard matches from a few rounds of Sinkhorn's algorithm, solved by ott-jax."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 from ott.geometry.geometry import Geometry
 from ott.problems.linear.linear_problem import LinearProblem
-from ott.solvers.linear.sinkhorn import Sinkhorn
+from ott.solvers.linear.sinkhorn import Sinkhorn, SinkhornOutput
 
 from spflow_jax.labels.config import LabelConfig, TransportConfig
 from spflow_jax.labels.cost import matching_cost
-from spflow_jax.labels.dense import map_blocks, product, rough_row_minimum, row_argmax
+from spflow_jax.labels.matches import Matches
+from spflow_jax.ops.dense import map_blocks, product, rough_row_minimum, row_argmax
+from spflow_jax.plugins import resolve
 from spflow_jax.types import Cloud
+
+SOLVERS = {"damped": "spflow_jax.labels.transport.DampedSinkhorn"}
 
 _BLOCK_ROWS = 256  # A block of costs stays in a CPU's cache.
 _LIFT = 2.0**-10  # Keeps a perfect match's cost above zero.
-
-
-class Matches(NamedTuple):
-    partner: Int[Array, "n"]  # A target row for each source point.
-    labelled: Bool[Array, "n"]  # Whether that partner is near enough to be trusted.
-    confidence: Float[Array, "n"]  # The share of the point's mass that the plan carries anywhere.
 
 
 @jax.tree_util.register_pytree_node_class
@@ -51,34 +50,48 @@ class _DampedKernel(Geometry):
         return cls(children[0], damping)
 
 
-def sinkhorn_scalings(
-    kernel: Float[Array, "n m"], config: TransportConfig
-) -> tuple[Float[Array, "n"], Float[Array, "m"]]:
-    """The a and b of the plan diag(a) K diag(b), after exactly `config.iterations` rounds."""
-    n, m = kernel.shape
-    problem = LinearProblem(_DampedKernel(kernel, config.damping))
-    solver = Sinkhorn(lse_mode=False)
-    state = solver.init_state(problem, (jnp.full(n, 1 / n), jnp.ones(m)))
-    for iteration in range(config.iterations):
-        state = solver.kernel_step(problem, state, iteration)
-    row_scaling, column_scaling = state.potentials
-    return row_scaling, column_scaling
+@dataclass(frozen=True)
+class DampedSinkhorn:
+    """The paper's solver: exactly `iterations` rounds, with `damping` added to each divisor.
+
+    Entries of the kernel that underflow are far below the damping, so the potentials are right at any ε.
+    """
+
+    iterations: int
+    damping: float
+
+    def __call__(self, problem: LinearProblem) -> SinkhornOutput:
+        (n, m), epsilon = problem.geom.shape, problem.geom.epsilon
+        damped = LinearProblem(
+            _DampedKernel(jnp.exp(problem.geom.cost_matrix * (-1 / epsilon)), self.damping)
+        )
+        solver = Sinkhorn(lse_mode=False)
+        state = solver.init_state(damped, (jnp.full(n, 1 / n), jnp.ones(m)))
+        for iteration in range(self.iterations):
+            state = solver.kernel_step(damped, state, iteration)
+        return SinkhornOutput(tuple(epsilon * jnp.log(each) for each in state.potentials), ot_prob=problem)
+
+
+def make_solver(config: TransportConfig) -> Any:
+    """The solver that `config.solver` names: a function of an ott-jax `LinearProblem`."""
+    own = {"iterations": config.iterations, "damping": config.damping} if config.solver in SOLVERS else {}
+    return resolve(SOLVERS.get(config.solver, config.solver), "solver")(**own | config.options)
 
 
 def match(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
     """Each warped source point's likeliest partner under the transport plan."""
-    kernel = jnp.exp(matching_cost(warped, target, config.cost) * (-1 / config.transport.epsilon))
-    row_scaling, column_scaling = sinkhorn_scalings(kernel, config.transport)
-
-    def likeliest(rows: Float[Array, "b m"]) -> Int[Array, "b"]:
-        plan = rows * column_scaling  # A row's own scaling cannot move its maximum.
-        # The paper's labels are the matches themselves. A fit through them does not mind near ties.
-        return row_argmax(plan) if config.refiner == "walk" else rough_row_minimum(-plan)[0]
-
-    partner = map_blocks(likeliest, kernel, _BLOCK_ROWS)
-    # A row's scaling is its mass over what the kernel carries plus the damping, which takes this share.
-    stranded = row_scaling * len(partner) * config.transport.damping
-    return _matches(warped, target, partner, jnp.maximum(1 - stranded, 0), config)
+    cost = matching_cost(warped, target, config.cost)
+    with jax.default_matmul_precision("highest"):
+        problem = LinearProblem(Geometry(cost_matrix=cost, epsilon=config.transport.epsilon))
+        solution = make_solver(config.transport)(problem)
+        if isinstance(solution, SinkhornOutput):
+            # The plan's logarithm, up to a constant in each row. At a small ε the plan itself underflows.
+            partner = map_blocks(lambda rows: row_argmax(solution.g - rows), cost, _BLOCK_ROWS)
+        else:
+            partner = row_argmax(solution.matrix)
+    return _matches(
+        warped, target, partner, jnp.take_along_axis(cost, partner[:, None], axis=1)[:, 0], config
+    )
 
 
 def match_cheapest(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
@@ -88,12 +101,11 @@ def match_cheapest(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches
         warped,
         _BLOCK_ROWS,
     )
-    carried = jnp.exp((_LIFT - cost) / config.transport.epsilon)
-    return _matches(warped, target, partner, carried / (carried + config.transport.damping), config)
+    return _matches(warped, target, partner, cost - _LIFT, config)
 
 
 def _matches(
-    warped: Cloud, target: Cloud, partner: Int[Array, "n"], confidence: Float[Array, "n"], config: LabelConfig
+    warped: Cloud, target: Cloud, partner: Int[Array, "n"], cost: Float[Array, "n"], config: LabelConfig
 ) -> Matches:
     reach = jnp.square(warped.points - jnp.asarray(target.points)[partner]).sum(axis=1)
-    return Matches(partner, reach < config.transport.max_squared_distance, confidence)
+    return Matches(partner, reach < config.transport.max_squared_distance, cost)

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from spflow_jax.io.signatures import signature
 from spflow_jax.models.checkpoints import load_checkpoint
 from spflow_jax.models.checkpoints.network import SHIPPED_WEIGHTS, Network
 from spflow_jax.models.passes import Predictor
+from spflow_jax.models.protocol import build_network
 from spflow_jax.types import Cloud, FlowMethod, Vectors
 
 Mask = Bool[np.ndarray, "_"]
@@ -23,6 +25,7 @@ Mask = Bool[np.ndarray, "_"]
 _log = logging.getLogger(__name__)
 _LEAST_GROUND = 0.1  # Of the points, for a cloud to count as a whole sweep.
 _LEAST_REACH = 40.0  # Metres.
+_MAP_DISTANCE = 1000.0  # Metres. Coordinates beyond it are a map's, which training moves to the origin.
 
 
 def load_network(checkpoint: str | Path | None, axes: str | None = None) -> FlowMethod:
@@ -40,7 +43,9 @@ def _load_once(checkpoint: Path | None, axes: str | None, _signature: str | None
     network = load_checkpoint(checkpoint or SHIPPED_WEIGHTS)
     network = replace(network, variables=jax.device_put(network.variables))
     if axes is None and checkpoint is None:
-        return lambda source, target: network_method(network, guess_axes(source.points))(source, target)
+        return lambda source, target, **context: network_method(network, guess_axes(source.points))(
+            source, target, **context
+        )
     if axes is None and network.axes is not None:
         axes = network.data_axes or network.axes
         _log.info("Taking the clouds to have the axes '%s' of the network's training data.", axes)
@@ -48,11 +53,30 @@ def _load_once(checkpoint: Path | None, axes: str | None, _signature: str | None
 
 
 def network_method(network: Network, axes: str | None = None) -> FlowMethod:
-    to_trained = conversion(axes, network.axes) if axes and network.axes else np.eye(3, dtype=np.float32)
-    predictor = Predictor(jax.device_put(network.variables), network.config, network.points)
+    """A function from two clouds, in metres in the frame `axes`, to the source's (n, 3) flow in that frame.
 
-    def predict(source: Cloud, target: Cloud) -> Vectors:
-        origin = source.points[0]
+    Further keyword arguments of that function, such as `dt`, reach a network that has its own `predict`.
+    """
+    to_trained = conversion(axes, network.axes) if axes and network.axes else np.eye(3, dtype=np.float32)
+    module, network = (
+        build_network(network.config),
+        replace(network, variables=jax.device_put(network.variables)),
+    )
+    predictor = Predictor(network.variables, network.config, network.points)
+
+    def predict(source: Cloud, target: Cloud, **context: Any) -> Vectors:
+        if hasattr(module, "predict"):
+            turned = (
+                cloud._replace(
+                    points=cloud.points @ to_trained,
+                    normals=None if cloud.normals is None else cloud.normals @ to_trained,
+                )
+                for cloud in (source, target)
+            )
+            return module.predict(network, *turned, **context) @ to_trained.T
+        # A network may read absolute coordinates, so the origin is where training had it.
+        origin = source.points.mean(axis=0, dtype=np.float64)
+        origin *= network.centred or np.abs(origin).max() > _MAP_DISTANCE
         start, goal = (
             ((cloud.points - origin) @ to_trained).astype(np.float32) for cloud in (source, target)
         )
@@ -69,7 +93,7 @@ def network_method(network: Network, axes: str | None = None) -> FlowMethod:
 
 
 def _standing_near(source: Vectors, target: Vectors) -> tuple[Mask, Mask] | None:
-    """For whole sweeps, the part that networks train on. The ground and the distance follow the scenery."""
+    """For whole sweeps, the part that networks train on. Ground and far points get the ego motion."""
     ground = find_ground(source)
     if ground.mean() < _LEAST_GROUND:
         return None

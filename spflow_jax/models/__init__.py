@@ -1,1 +1,1 @@
-"""FlowNet3D and its layers."""
+"""Networks: the protocol, FlowNet3D, prediction in passes, and checkpoints."""

@@ -1,8 +1,8 @@
-"""FlowNet3D's sizes. The defaults are the published network, with 1,229,731 parameters."""
+"""Which network to use, and FlowNet3D's sizes. The defaults are the published 1,229,731 parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import MinLen
 
@@ -11,14 +11,31 @@ from spflow_jax.errors import SpflowError
 
 Widths = Annotated[tuple[Count, ...], MinLen(1)]
 
+# The keys of format version 1 that have another name now. Configs and checkpoints may hold either.
+RENAMED = {
+    "down_widths": "set_conv_widths",
+    "up_neighbours": "upconv_neighbours",
+    "up_widths": "upconv_widths",
+    "spread_neighbours": "propagation_neighbours",
+    "spread_widths": "propagation_widths",
+    "scenery_tolerance": "static_tolerance",
+}
+
 
 @dataclass(frozen=True)
 class ModelConfig:
-    # The four levels on the way down (sa1 to sa4).
+    name: str = "flownet3d"  # Or the import path of a Flax module's class.
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # That class's own fields.
+    # Prediction applies the network this many times, each time to the source warped by the flow so far.
+    passes: Count = 1
+    # Between passes, flow within about this many metres of the ego motion becomes the ego motion.
+    static_tolerance: NonNegative = 0.0
+
+    # The rest is FlowNet3D's. First the four set conv levels (sa1 to sa4).
     centres: tuple[Count, Count, Count, Count] = (1024, 256, 64, 16)
     radii: tuple[Positive, Positive, Positive, Positive] = (0.5, 1.0, 2.0, 4.0)
     ball_sizes: tuple[Count, Count, Count, Count] = (16, 16, 8, 8)
-    down_widths: tuple[Widths, Widths, Widths, Widths] = (
+    set_conv_widths: tuple[Widths, Widths, Widths, Widths] = (
         (32, 32, 64),
         (64, 64, 128),
         (128, 128, 256),
@@ -29,22 +46,18 @@ class ModelConfig:
     # The flow embedding, which compares the two clouds at the second level.
     embedding_neighbours: Count = 64
     embedding_widths: Widths = (128, 128, 128)
-    # The three levels on the way up (su1 to su3): widths before pooling, then after it.
-    up_neighbours: Count = 8
-    up_widths: tuple[tuple[Count, ...], tuple[Count, ...], tuple[Count, ...]] = (
+    # The three set upconv levels (su1 to su3): widths before pooling, then after joining the skip links.
+    upconv_neighbours: Count = 8
+    upconv_widths: tuple[tuple[Count, ...], tuple[Count, ...], tuple[Count, ...]] = (
         (),
         (128, 128, 256),
         (128, 128, 256),
     )
     merge_widths: tuple[Widths, Widths, Widths] = ((256, 256), (256,), (256,))
-    # From the first level to every point.
-    spread_neighbours: Count = 3
-    spread_widths: Widths = (256, 256)
+    # Feature propagation, from the first level to every point.
+    propagation_neighbours: Count = 3
+    propagation_widths: Widths = (256, 256)
     head_width: Count = 128
-    # Prediction applies the network this many times, each time to the source warped by the flow so far.
-    passes: Count = 1
-    # Between passes, flow within about this many metres of the scenery's rigid motion becomes that motion.
-    scenery_tolerance: NonNegative = 0.0
     # Of the layers only: coordinates, statistics and weights stay in float32.
     precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
 

@@ -1,7 +1,7 @@
 """FlowNet3D's layers, arranged to pass over the large per-neighbour arrays as few times as possible."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -42,12 +42,19 @@ class Mode:
         )
 
 
+def uniform(fan_in: int) -> Callable[[Array, tuple[int, ...]], Array]:
+    """PyTorch's initialiser for kernels and biases: uniform in ±1/√(fan in)."""
+    bound = fan_in**-0.5
+    return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -bound, bound)
+
+
 def kept(values: Array) -> Array:
     """Marks values within a layer as worth storing for the backward pass, which makes the rest again."""
     return checkpoint_name(values, _KEPT)
 
 
 def gather(table: Float[Array, "b n c"], rows: Int[Array, "b q k"]) -> Float[Array, "b q k c"]:
+    """Each example's `rows` of its own table."""
     batch, size, width = table.shape
     flat = (rows + size * jnp.arange(batch)[:, None, None]).ravel()
     return (
@@ -75,8 +82,8 @@ class Layer(nn.Module):
     biased: bool
 
     def setup(self) -> None:
-        self.kernel = self.param("kernel", nn.initializers.zeros, (self.inputs, self.width))
-        self.bias = self.param("bias", nn.initializers.zeros, (self.width,)) if self.biased else 0.0
+        self.kernel = self.param("kernel", uniform(self.inputs), (self.inputs, self.width))
+        self.bias = self.param("bias", uniform(self.inputs), (self.width,)) if self.biased else 0.0
         self.scale = self.param("scale", nn.initializers.ones, (self.width,))
         self.shift = self.param("shift", nn.initializers.zeros, (self.width,))
         self.mean = self.variable("batch_stats", "mean", jnp.zeros, self.width)
@@ -90,6 +97,8 @@ class Layer(nn.Module):
         return _Weights(self.kernel * gain, None, self.shift + (self.bias - self.mean.value) * gain)
 
     def track(self, mean: Channels, unbiased_variance: Channels) -> None:
+        if self.is_initializing():
+            return
         self.mean.value += (1 - _MOMENTUM) * (mean * self.sign + self.bias - self.mean.value)
         self.variance.value += (1 - _MOMENTUM) * (unbiased_variance - self.variance.value)
 
@@ -98,21 +107,24 @@ class SharedMLP(nn.Module):
     """Layers in a row, optionally ending in a maximum over neighbours."""
 
     widths: tuple[int, ...]
-    mode: Mode
     biased: bool = False
 
     @nn.compact
-    def __call__(self, inputs: int, first_map: FirstMap, pool: bool = False) -> Float[Array, "b n c"]:
+    def __call__(
+        self, mode: Mode, inputs: int, first_map: FirstMap, pool: bool = False
+    ) -> Float[Array, "b n c"]:
         """`first_map` applies the first kernel, of `inputs` rows. It is linear, so callers apply it to each
         point once, before gathering or interpolating, instead of to each neighbour after."""
+        if self.is_initializing():  # There is no mapped axis yet.
+            mode = replace(mode, axis_name=None)
         layers = [
             Layer(*sizes, self.biased, name=f"layer{index}")
             for index, sizes in enumerate(pairwise((inputs, *self.widths)))
         ]
-        weights = [layer.weights(self.mode.training) for layer in layers]
+        weights = [layer.weights(mode.training) for layer in layers]
         values, produce = weights[0].kernel, first_map
         for layer, own, following in zip(layers, weights, [*weights[1:], None], strict=True):
-            stage = partial(_stage, produce=produce, pool=pool and following is None, mode=self.mode)
+            stage = partial(_stage, produce=produce, pool=pool and following is None, mode=mode)
             values, moments = jax.checkpoint(stage, policy=_KEEP_NAMED)(values, own, following)
             produce = jnp.asarray
             if moments is not None:

@@ -1,18 +1,20 @@
 """Applying a trained network to a pair: once, as the paper does, or repeatedly to the warped source."""
 
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from spflow_jax.geometry.ego_motion import dominant_motion
-from spflow_jax.geometry.neighbours import mismatch_to
+from spflow_jax.geometry.neighbours import mismatch_to, nearest
 from spflow_jax.geometry.sampling import is_shuffled, random_rows
 from spflow_jax.models.config import ModelConfig
-from spflow_jax.models.flownet3d import FlowNet3D, Variables
-from spflow_jax.models.graph import Graph, Propagation, build_graph, build_propagation, stack
+from spflow_jax.models.flownet3d import FlowNet3D, interpolation_weights
+from spflow_jax.models.graph import find_graph_on_host, stack
+from spflow_jax.models.layers import gather
+from spflow_jax.models.protocol import Points, Variables, apply_network, build_network
 from spflow_jax.types import Vectors
 
 
@@ -24,6 +26,7 @@ class Predictor(NamedTuple):
     size: int
 
     def flow(self, source: Vectors, target: Vectors) -> Vectors:
+        """The (n, 3) flow of float32 clouds of any size, in metres in the frame of training."""
         rng, passes = np.random.default_rng(0), self.config.passes
 
         def rows(points: Vectors) -> Int[np.ndarray, "_"] | slice:
@@ -44,11 +47,11 @@ class Predictor(NamedTuple):
         watched, mismatch = rows(source), mismatch_to(target)
 
         def settled(flow: Vectors, done: int) -> tuple[Vectors, float]:
-            if self.config.scenery_tolerance and np.isfinite(flow).all():
-                scenery = dominant_motion(source[watched], flow[watched]).flow(source).astype(np.float32)
-                # Walls show no motion along themselves, so at first everything follows the scenery.
-                tolerance = np.inf if done < passes // 4 else self.config.scenery_tolerance
-                flow = scenery + _beyond(flow - scenery, tolerance)
+            if self.config.static_tolerance and np.isfinite(flow).all():
+                ego = dominant_motion(source[watched], flow[watched]).flow(source).astype(np.float32)
+                # Walls show no motion along themselves, so at first everything follows the ego motion.
+                tolerance = np.inf if done < passes // 4 else self.config.static_tolerance
+                flow = ego + _beyond(flow - ego, tolerance)
             return flow, mismatch(source[watched] + flow[watched])
 
         flow, least = settled(flow, 0)
@@ -64,13 +67,18 @@ class Predictor(NamedTuple):
 
     def _once(self, source: Vectors, target: Vectors, queries: Vectors) -> Vectors:
         variables, config, size = self
-        graph = build_graph(source, target, config, spread=False)
-        features = _encode(variables, stack([graph]), config)
-        spread = build_propagation(queries, graph.source.centres, config)
+        module, clouds = build_network(config), [np.resize(cloud, (size, 3)) for cloud in (source, target)]
+        if type(module) is FlowNet3D:
+            inputs = find_graph_on_host(source, target, config, propagate=False)
+            anchors = source[inputs.source.centres]
+        else:
+            inputs, anchors = module.host_inputs(*clouds) if hasattr(module, "host_inputs") else None, source
+        encoded = _encode(variables, *stack([(*clouds, inputs)]), config)
         # One block size serves every cloud, so nothing compiles again.
-        padded = (np.pad(part, ((0, -len(queries) % size), (0, 0))) for part in spread)
+        parts = queries, nearest(queries, anchors, config.propagation_neighbours)
+        padded = (np.pad(part, ((0, -len(queries) % size), (0, 0))) for part in parts)
         blocks = zip(*(part.reshape(-1, 1, size, part.shape[1]) for part in padded), strict=True)
-        flows = [_decode(variables, features, Propagation(*block), config) for block in blocks]
+        flows = [_decode(variables, *encoded, *block, config) for block in blocks]
         return np.concatenate(jax.device_get(flows), axis=1)[0, : len(queries)]
 
 
@@ -81,12 +89,23 @@ def _beyond(motions: Vectors, tolerance: float) -> Vectors:
 
 
 @partial(jax.jit, static_argnames="config")
-def _encode(variables: Variables, graph: Graph, config: ModelConfig) -> Float[Array, "1 c f"]:
-    return cast(Array, FlowNet3D(config).apply(variables, graph, method="encode"))
+def _encode(variables: Variables, source: Points, target: Points, inputs: Any, config: ModelConfig) -> Any:
+    """Anchor points and what to interpolate between them: FlowNet3D's features, or any other's flow."""
+    if type(module := build_network(config)) is FlowNet3D:
+        return module.apply(variables, source, target, inputs, method="encode")
+    return source, apply_network(module, variables, source, target, inputs)[0]["flow"]
 
 
 @partial(jax.jit, static_argnames="config")
 def _decode(
-    variables: Variables, features: Array, spread: Propagation, config: ModelConfig
-) -> Float[Array, "1 n 3"]:
-    return cast(Array, FlowNet3D(config).apply(variables, features, spread, method="decode"))
+    variables: Variables,
+    anchors: Points,
+    values: Float[Array, "1 a c"],
+    queries: Points,
+    rows: Int[Array, "1 n k"],
+    config: ModelConfig,
+) -> Any:
+    if type(module := build_network(config)) is FlowNet3D:
+        return module.apply(variables, anchors, values, queries, rows, method="decode")
+    weights = interpolation_weights(gather(anchors, rows) - queries[:, :, None])
+    return (weights[..., None] * gather(values, rows)).sum(axis=2)

@@ -1,12 +1,11 @@
 """Everything that defines a training run."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from spflow_jax.constraints import Count, Natural, NonNegative, Positive, Share
 from spflow_jax.data.augmentation import AugmentationConfig
 from spflow_jax.data.config import DatasetConfig
-from spflow_jax.errors import SpflowError
 from spflow_jax.labels.config import LabelConfig
 from spflow_jax.losses import LossConfig
 from spflow_jax.models.config import ModelConfig
@@ -14,6 +13,8 @@ from spflow_jax.models.config import ModelConfig
 
 @dataclass(frozen=True)
 class SamplingConfig:
+    name: str = "random"  # Or the import path of a function that makes one example.
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # That function's keyword arguments.
     points: Count = 2048  # Drawn afresh from each cloud, independently.
     centre: bool = False  # Subtract the source's mean from both clouds.
     divide_by: Positive = 1.0  # Shrinks the clouds in training only, as the released KITTI_r recipe does.
@@ -45,6 +46,9 @@ class TrainConfig:
     init_from: str | None = None  # A checkpoint to fine-tune, or `shipped`.
     log_every: Count = 10
     checkpoint_every: Count = 500
+    keep_checkpoints: Count | None = 2  # The newest; None keeps all.
+    # Whether KD-trees on the host find the neighbours, and not the step itself. By default, on a CPU only.
+    host_searches: bool | None = None
     profile_steps: Natural = 0  # Trace this many steps into `profile/`, after the first two.
 
 
@@ -52,7 +56,7 @@ class TrainConfig:
 class ValidationConfig:
     every: Natural = 1000  # Steps; 0 turns validation off.
     pairs: Count = 32
-    final_test: bool = False  # Score the finished network on the test split.
+    final_test: bool = False  # Score the finished network on the test split, into test_scores.json.
 
 
 @dataclass(frozen=True)
@@ -79,12 +83,6 @@ class RunConfig:
     train: TrainConfig = TrainConfig()
     validation: ValidationConfig = ValidationConfig()
     hosts: HostsConfig = HostsConfig()
-
-    def __post_init__(self) -> None:
-        if self.loss.kind == "teacher" and self.data.teacher is None:
-            raise SpflowError(
-                "loss.kind=teacher trains on stored labels. Set data.teacher=rigid to make them."
-            )
 
     def epoch_steps(self, pairs: int) -> int:
         return max(pairs // self.train.batch_size, 1)

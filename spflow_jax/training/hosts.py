@@ -12,6 +12,8 @@ from jax.experimental.multihost_utils import process_allgather
 from spflow_jax.errors import SpflowError
 from spflow_jax.training.config import HostsConfig, TrainConfig
 
+_AGREE_EVERY = 10  # Steps. Asking the other hosts drains the devices' queues.
+
 
 def join_hosts(config: HostsConfig) -> None:
     """Must come before anything else uses JAX's devices."""
@@ -34,6 +36,7 @@ def join_hosts(config: HostsConfig) -> None:
 
 
 def check_batch(config: TrainConfig) -> None:
+    """Every device must get the same number of pairs in every part of a step."""
     parts = jax.device_count() * config.accumulate
     if config.batch_size % parts:
         accumulated = f" times train.accumulate={config.accumulate}" if config.accumulate > 1 else ""
@@ -43,15 +46,17 @@ def check_batch(config: TrainConfig) -> None:
         )
 
 
-def largest_on_any_host(value: int) -> int:
-    return value if jax.process_count() == 1 else int(process_allgather(np.int32(value)).max())
+def _agreed(signal_number: int, step: int) -> int:
+    if jax.process_count() == 1:
+        return signal_number
+    return 0 if step % _AGREE_EVERY else int(process_allgather(np.int32(signal_number)).max())
 
 
 @contextmanager
-def deferred_signals() -> Iterator[Callable[[], int]]:
-    """Hold back SIGTERM and Ctrl-C until a step ends. The result gives the signal that any host got, or 0.
+def deferred_signals() -> Iterator[Callable[[int], int]]:
+    """Hold back SIGTERM and Ctrl-C until a step ends.
 
-    A second Ctrl-C stops at once.
+    The result gives, for a step, the signal that any host got, or 0. A second Ctrl-C stops at once.
     """
     received = [0]
 
@@ -63,7 +68,7 @@ def deferred_signals() -> Iterator[Callable[[], int]]:
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, note) for number in numbers}
     try:
-        yield lambda: largest_on_any_host(received[0])
+        yield lambda step: _agreed(received[0], step)
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import deque
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,14 +11,17 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from flax.jax_utils import prefetch_to_device
 from tqdm import tqdm
 
 from spflow_jax.data.catalogue import splits
 from spflow_jax.errors import SpflowError
+from spflow_jax.evaluation.scoring import Scores
 from spflow_jax.labels.pairs import usable_config
 from spflow_jax.models.checkpoints import store
-from spflow_jax.models.checkpoints.network import Network, write_weights
+from spflow_jax.models.checkpoints.network import Network, check_local, write_weights
 from spflow_jax.training import hosts
+from spflow_jax.training.checks import check_data, check_plugins
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.distillation import load_dataset
 from spflow_jax.training.folder import claim, write_config
@@ -25,47 +29,54 @@ from spflow_jax.training.pipeline import batches
 from spflow_jax.training.records import Recorder
 from spflow_jax.training.start import find_start
 from spflow_jax.training.state import learning_rate, make_optimizer
-from spflow_jax.training.step import Step, compile_step, parallel_step
-from spflow_jax.training.validation import validate
+from spflow_jax.training.step import AXIS, Metrics, Step, compile_step, parallel_step
+from spflow_jax.training.validation import score_on_test, validate
 
 _log = logging.getLogger(__name__)
 _UNPROFILED_STEPS = 2
+_STEPS_AHEAD = 2  # Of the metrics that have been read, so that an accelerator never waits for the host.
+_MOST_UNLABELLED_STEPS = 10  # In a row.
 
 
 class Outcome(NamedTuple):
     network: Network
     step: int
     signal: int  # The signal that stopped the run early, after a save; 0 if it finished.
+    test_scores: dict[str, Scores]  # With `validation.final_test`, on host 0.
 
 
 def train(config: RunConfig) -> Outcome:
     """Train to the end, resuming whatever `config.output` holds."""
+    check_local(config.output)
     hosts.join_hosts(config.hosts)
     hosts.check_batch(config.train)
+    check_plugins(config)
     config = replace(config, output=str(Path(config.output).expanduser()))
     # Bad data fails here, before a folder is made.
     has_validation = "validation" in splits(config.data)
-    with ExitStack() as resources:
+    with ExitStack() as lock:
         if jax.process_index() == 0:
-            resources.enter_context(claim(Path(config.output)))
-        run = _Run(config, has_validation, resources)
+            lock.enter_context(claim(Path(config.output)))
         try:
-            return run.finish()
+            with ExitStack() as resources:
+                run = _Run(config, has_validation, resources)
+                signal = run.finish()
         except FloatingPointError as error:
-            kept = run.manager.latest_step()
+            kept = store.saved_steps(Path(config.output))
             raise SpflowError(
-                f"Training diverged at step {run.step}: {error}. "
-                + (f"The checkpoint of step {kept} is kept. " if kept else "")
+                f"Training diverged at step {run.recorded}: {error}. "
+                + (f"The checkpoint of step {kept[-1].name} is kept. " if kept else "")
                 + "Lower optimizer.rate, and check that the clouds are in metres."
             ) from error
+        network, tested = run.network(), config.validation.final_test and run.recorder and not signal
+        return Outcome(network, run.step, signal, score_on_test(network, run.step, config) if tested else {})
 
 
 class _Run:
     def __init__(self, config: RunConfig, has_validation: bool, resources: ExitStack) -> None:
         self.given, self.folder, self.resources = config, Path(config.output), resources
         self.dataset = load_dataset(config.data, "train")
-        if config.loss.kind == "supervised" and not self.dataset.has_flow:
-            raise SpflowError(f"loss.kind=supervised needs true flow, and '{self.dataset.name}' has none.")
+        check_data(self.dataset, config)
         held_out = has_validation and config.validation.every
         self.watched = load_dataset(config.data, "validation") if held_out else self.dataset
         self.config = replace(config, labels=usable_config(config.labels, self.dataset.has_colors))
@@ -90,18 +101,24 @@ class _Run:
             )
             if self.step:
                 _log.info("Resuming %s from step %d of %d.", self.folder, self.step, self.total)
-        self.manager = resources.enter_context(store.open_manager(self.folder))
-
-    def finish(self) -> Outcome:
-        config, enter = self.config, self.resources.enter_context
-        stream = enter(closing(batches(self.dataset, config, self.axes, self.step)))
-        pending_signal = enter(hosts.deferred_signals())
-        bar = enter(
+        self.saver = resources.enter_context(closing(store.Saver(self.folder, config.train.keep_checkpoints)))
+        self.bar = resources.enter_context(
             tqdm(total=self.total, initial=self.step, unit="step", disable=None if self.recorder else True)
         )
+        self.recorded, self.logged, self.unlabelled = self.step, (self.step, self.seconds()), 0
+
+    def finish(self) -> int:
+        """Steps until the end, or until a signal, which is the result."""
+        config, enter = self.config, self.resources.enter_context
+        stream = prefetch_to_device(
+            enter(closing(batches(self.dataset, config, self.axes, self.step))), 2, axis_name=AXIS
+        )
+        pending_signal = enter(hosts.deferred_signals())
         profiler, first_traced = enter(ExitStack()), self.step + _UNPROFILED_STEPS
+        last_traced = first_traced + config.train.profile_steps
         compiled: dict[bool, Step] = {}
-        logged, signal = (self.step, self.seconds()), 0
+        unread: deque[Metrics] = deque()
+        signal = 0
         while self.step < self.total and not signal:
             batch, after = next(stream), config.loss.cycle_after_epoch
             cycle = after is not None and self.step >= after * self.epoch_steps
@@ -111,42 +128,58 @@ class _Run:
                 )
             if config.train.profile_steps and self.step == first_traced:
                 profiler.enter_context(jax.profiler.trace(self.folder / "profile"))
-            self.state, on_device = compiled[cycle](self.state, batch)
-            metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
+            self.state, metrics = compiled[cycle](self.state, batch)
+            unread.append(metrics)
             self.step += 1
-            if self.step == first_traced + config.train.profile_steps:
-                profiler.close()
-            for name in ("loss", "gradient_norm"):
-                if not math.isfinite(metrics[name]):
-                    raise FloatingPointError(f"the {name.replace('_', ' ')} is not finite ({metrics[name]})")
 
-            if self.recorder and self.is_due(config.train.log_every):
-                now = self.seconds()
-                speed = config.train.batch_size * (self.step - logged[0]) / (now - logged[1])
-                rate = float(self.rate(np.int32(self.step - 1)))
-                self.recorder.write(
-                    self.step, {**metrics, "rate": rate, "seconds": now, "pairs_per_second": speed}
-                )
-                logged = self.step, now
-                bar.set_postfix({"loss": f"{metrics['loss']:.3f}", "pairs/s": f"{speed:.1f}"}, refresh=False)
-            bar.update()
-            if self.recorder and self.is_due(config.validation.every):
-                self.validate(self.recorder)
+            signal = pending_signal(self.step)
+            validating = self.is_due(config.validation.every, self.step)
+            saving = signal or self.is_due(config.train.checkpoint_every, self.step)
             # Records come before the save, so a checkpoint never lacks the rows of its own step.
-            signal = pending_signal()
-            if signal or self.is_due(config.train.checkpoint_every):
+            while len(unread) > (0 if validating or saving or self.step == last_traced else _STEPS_AHEAD):
+                self.record(unread.popleft())
+            if self.step == last_traced:
+                profiler.close()
+            if self.recorder and validating:
+                self.validate(self.recorder)
+            if saving:
                 self.save()
-        return Outcome(self.network(), self.step, signal if self.step < self.total else 0)
+        return signal if self.step < self.total else 0
 
-    def is_due(self, every: int) -> bool:
-        return every > 0 and (self.step % every == 0 or self.step == self.total)
+    def record(self, on_device: Metrics) -> None:
+        """Waits for the oldest step that has not been read, checks it and logs it."""
+        metrics = {name: float(value) for name, value in jax.device_get(on_device).items()}
+        self.recorded = step = self.recorded + 1
+        for name in ("loss", "gradient_norm"):
+            if not math.isfinite(metrics[name]):
+                raise FloatingPointError(f"the {name.replace('_', ' ')} is not finite ({metrics[name]})")
+        self.unlabelled = self.unlabelled + 1 if metrics.get("labelled") == 0 else 0
+        if self.unlabelled >= min(_MOST_UNLABELLED_STEPS, self.total):
+            raise SpflowError(
+                f"No point has had a pseudo label for {self.unlabelled} steps, up to step {step}: none is "
+                "within labels.transport.max_squared_distance of its match. Check that the scans overlap and "
+                "are in metres, and lower optimizer.rate if earlier steps had labels."
+            )
+        if self.recorder and self.is_due(self.config.train.log_every, step):
+            now = self.seconds()
+            speed = self.config.train.batch_size * (step - self.logged[0]) / (now - self.logged[1])
+            rate = float(self.rate(np.asarray(step - 1)))
+            self.recorder.write(step, {**metrics, "rate": rate, "seconds": now, "pairs_per_second": speed})
+            self.logged = step, now
+            self.bar.set_postfix({"loss": f"{metrics['loss']:.3f}", "pairs/s": f"{speed:.1f}"}, refresh=False)
+        self.bar.update()
+
+    def is_due(self, every: int, step: int) -> bool:
+        return every > 0 and (step % every == 0 or step == self.total)
 
     def seconds(self) -> float:
         return time.perf_counter() - self.began
 
     def network(self) -> Network:
-        variables, config = jax.device_get(self.state.variables), self.config
-        return Network(variables, config.model, self.axes, config.sampling.points, self.dataset.axes)
+        variables, sampling = jax.device_get(self.state.variables), self.config.sampling
+        return Network(
+            variables, self.config.model, self.axes, sampling.points, self.dataset.axes, sampling.centre
+        )
 
     def validate(self, recorder: Recorder) -> None:
         network, picture = self.network(), self.folder / "picture.png"
@@ -167,4 +200,4 @@ class _Run:
             "fingerprint": self.dataset.fingerprint,
             "seconds": self.seconds(),
         }
-        store.save(self.manager, self.step, network, self.state.optimizer, run)
+        self.saver.save(self.step, network, self.state.optimizer, run)

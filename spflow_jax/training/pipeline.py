@@ -1,83 +1,108 @@
 """The input pipeline. A batch is a function of the seed and the step alone, on any number of hosts."""
 
-import os
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import grain
 import jax
 import numpy as np
-from jaxtyping import Float, Int
 
 from spflow_jax.axes import conversion
 from spflow_jax.data.augmentation import augment, transform
 from spflow_jax.data.dataset import Dataset
+from spflow_jax.errors import SpflowError
 from spflow_jax.geometry.sampling import random_rows
-from spflow_jax.labels.segments import find_groups
-from spflow_jax.models.graph import Graph, build_graph, stack
+from spflow_jax.io.parallel import usable_cores
+from spflow_jax.labels.segments import find_links_on_host
+from spflow_jax.losses.protocol import Batch, find_loss
+from spflow_jax.models.flownet3d import FlowNet3D
+from spflow_jax.models.graph import find_graph_on_host, stack
+from spflow_jax.models.protocol import build_network
+from spflow_jax.plugins import resolve
 from spflow_jax.training.config import RunConfig
-from spflow_jax.types import Cloud, HostOrDevice, Pair
+from spflow_jax.types import Cloud, Pair
+
+SAMPLERS = {"random": "spflow_jax.training.pipeline.sample_randomly"}
 
 _MOST_THREADS = 16
+_MOST_STEPS = 2**31
 
 
-class Batch(NamedTuple):
-    """What a step sees. `labels` are given only to the losses that train on stored labels."""
-
-    source: Cloud
-    target: Cloud
-    graph: Graph
-    labels: Float[HostOrDevice, "*batch n 3"] | None = None
-    weights: Float[HostOrDevice, "*batch n"] | None = None
-    groups: Int[HostOrDevice, "*batch n 3"] | None = None  # For the rigid refiner.
-
-
-def make_example(
+def sample_randomly(
     dataset: Dataset, config: RunConfig, axes: str, index: int, rng: np.random.Generator
 ) -> Batch:
-    """One pair, sampled and augmented, in the frame `axes`, with its neighbourhoods."""
-    labels = weights = None
-    if config.loss.kind == "teacher":
-        (source, target, _), (labels, weights) = dataset.taught(index)
+    """Pair `index` as one example in the frame `axes`: sampled, augmented, and with what the loss needs."""
+    needs, labels, weights = find_loss(config.loss).needs, None, None
+    if "teacher_labels" in needs:
+        (source, target, _), (labels, weights) = dataset.with_teacher_labels(index)
     else:
         source, target, truth = dataset[index]
-        labels = truth if config.loss.kind == "supervised" else None
+        labels = truth if "true_flow" in needs else None
+    seeds = config.labels.densify.seeds if "pseudo_labels" in needs else 0
+
+    def sample(cloud: Cloud, rows: np.ndarray) -> Cloud:
+        """The label generator reads the normals and colours of its seeds alone."""
+        normals, colors = (
+            field.take(rows if name in needs else rows[:seeds], axis=0)
+            if field is not None and (seeds or name in needs)
+            else None
+            for name, field in (("normals", cloud.normals), ("colors", cloud.colors))
+        )
+        return Cloud(cloud.points.take(rows, axis=0), normals, colors)
+
     rows, target_rows = (
         random_rows(len(cloud.points), config.sampling.points, rng) for cloud in (source, target)
     )
-    pair = Pair(source.take(rows), target.take(target_rows), None if labels is None else labels[rows])
+    pair = Pair(sample(source, rows), sample(target, target_rows), None if labels is None else labels[rows])
     pair = augment(pair, dataset.axes, config.augmentation, rng)
     origin = pair.source.points.mean(axis=0) if config.sampling.centre else np.zeros(3)
     rotation, zoom = conversion(dataset.axes, axes), 1 / config.sampling.divide_by
     source, target = (transform(cloud, rotation, zoom, -zoom * origin @ rotation) for cloud in pair[:2])
-    return Batch(
-        source,
-        target,
-        build_graph(source.points, target.points, config.model),
-        None if pair.flow is None else pair.flow @ (zoom * rotation),
-        None if weights is None else weights[rows],
-        find_groups(source.points, config.labels) if config.loss.kind == "pseudo" else None,
-    )
+    labels = None if pair.flow is None else pair.flow @ (zoom * rotation)
+    return Batch(source, target, labels, None if weights is None else weights[rows])
+
+
+def example_maker(
+    dataset: Dataset, config: RunConfig, axes: str
+) -> Callable[[int, np.random.Generator], Batch]:
+    """All the host's work for one example: the sampler's, and any searches that are quicker there."""
+    sampler = resolve(SAMPLERS.get(config.sampling.name, config.sampling.name), "sampler")
+    module, on_host = build_network(config.model), config.train.host_searches
+    on_host = jax.default_backend() == "cpu" if on_host is None else on_host
+    find_inputs: Any = getattr(module, "host_inputs", None)
+    if on_host and type(module) is FlowNet3D:
+        find_inputs = partial(find_graph_on_host, config=config.model)
+    find_links = on_host and "pseudo_labels" in find_loss(config.loss).needs
+
+    def make(index: int, rng: np.random.Generator) -> Batch:
+        example = sampler(dataset, config, axes, index, rng, **config.sampling.options)
+        if not isinstance(example, Batch):
+            raise SpflowError(f"The sampler '{config.sampling.name}' must return a spflow_jax.losses.Batch.")
+        if find_inputs and example.inputs is None:
+            example = example._replace(inputs=find_inputs(example.source.points, example.target.points))
+        links = find_links_on_host(example.source.points, config.labels) if find_links else None
+        return example._replace(links=links, seed=rng.integers(2**32, dtype=np.uint32))
+
+    return make
 
 
 def batches(dataset: Dataset, config: RunConfig, axes: str, first_step: int) -> Generator[Batch, None, None]:
     """This host's share of each step's batch, shaped (devices, parts, pairs, ...)."""
-    hosts, devices, parts = jax.process_count(), jax.local_device_count(), config.train.accumulate
+    size, shape = config.train.batch_size, (jax.local_device_count(), config.train.accumulate, -1)
+    # Hosts take turns along one sequence of examples, so that no two draw the same random numbers.
+    share = range(jax.process_index(), size, jax.process_count())
+    shuffled = grain.MapDataset.range(len(dataset)).seed(config.seed).shuffle().repeat()
+    examples = shuffled.random_map(example_maker(dataset, config, axes))
 
-    def collate(examples: list[Batch]) -> Batch:
-        return jax.tree.map(
-            lambda array: array.reshape(devices, parts, -1, *array.shape[1:]), stack(examples)
-        )
+    def collate(step: int) -> Batch:
+        batch = stack([examples[step * size + place] for place in share])
+        return jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), batch)
 
-    examples = grain.MapDataset.range(len(dataset)).seed(config.seed).shuffle().repeat()
-    # Sharding comes after the random map, or every host would draw the same numbers.
-    share = examples.random_map(partial(make_example, dataset, config, axes))[jax.process_index() :: hosts]
-    batched = share.batch(config.train.batch_size // hosts, batch_fn=collate)
-    # On a CPU the step needs the cores; an accelerator needs them all to keep it fed.
-    threads = 1 if jax.default_backend() == "cpu" else min(os.cpu_count() or 1, _MOST_THREADS)
-    iterator = iter(batched.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads + 1)))
-    iterator.set_state({"next_index": first_step})
+    # On a CPU the step needs the cores; an accelerator may need several to keep it fed.
+    threads = 1 if jax.default_backend() == "cpu" else min(usable_cores(), _MOST_THREADS)
+    steps = grain.MapDataset.range(first_step, _MOST_STEPS).map(collate)
+    iterator = iter(steps.to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads + 1)))
     try:
         yield from iterator
     finally:

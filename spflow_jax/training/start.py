@@ -11,9 +11,11 @@ from spflow_jax.data.dataset import Dataset
 from spflow_jax.errors import SpflowError
 from spflow_jax.models.checkpoints import load_checkpoint, store
 from spflow_jax.models.checkpoints.network import SHIPPED_WEIGHTS
-from spflow_jax.models.flownet3d import initial_variables
+from spflow_jax.models.graph import stack
+from spflow_jax.models.protocol import initial_variables
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.folder import check_resumable
+from spflow_jax.training.pipeline import example_maker
 from spflow_jax.training.state import TrainState
 
 
@@ -25,21 +27,26 @@ class Start(NamedTuple):
 
 
 def find_start(config: RunConfig, dataset: Dataset, optimizer: optax.GradientTransformation) -> Start:
+    """The state on the host, and the step that the run goes on from."""
     folder = Path(config.output)
     if steps := store.saved_steps(folder):
         description = store.read_description(steps[-1])
-        check_resumable(folder, description["run"], config, dataset.fingerprint)
+        check_resumable(folder, description["run"], config, dataset)
         variables = store.read_item(steps[-1], "variables")
         layout = jax.tree.structure(jax.eval_shape(optimizer.init, variables["params"]))
         state = TrainState(variables, jax.tree.unflatten(layout, store.read_item(steps[-1], "optimizer")))
         return Start(state, int(steps[-1].name), description["run"]["seconds"], description["axes"])
 
-    variables, axes = initial_variables(config.model, config.seed), dataset.axes
+    axes = dataset.axes
+    first = stack([example_maker(dataset, config, axes)(0, np.random.default_rng(config.seed))])
+    variables = initial_variables(
+        config.model, config.seed, first.source.points, first.target.points, first.inputs
+    )
     if (origin := config.train.init_from) is not None:
         network = load_checkpoint(SHIPPED_WEIGHTS if origin == "shipped" else origin)
         if jax.tree.map(np.shape, network.variables) != jax.tree.map(np.shape, variables):
             raise SpflowError(
-                f"The network '{origin}' has other layer widths than this config's `model`. "
+                f"The network '{origin}' has other layers than this config's `model`. "
                 "Use the config that it was trained with, or start afresh with train.init_from=null."
             )
         variables, axes = network.variables, network.axes or axes

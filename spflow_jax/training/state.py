@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from spflow_jax.models.flownet3d import Variables
+from spflow_jax.models.protocol import Variables
 from spflow_jax.training.config import OptimizerConfig
 
 
@@ -18,14 +17,17 @@ class TrainState(NamedTuple):
 
 
 def learning_rate(config: OptimizerConfig, epoch_steps: int, total_steps: int) -> optax.Schedule:
+    """The rate at each step, in JAX or NumPy as the step is: the log must not wait for a busy device."""
+
     def rate(step: Int[Array, ""]) -> Float[Array, ""]:
+        xp = step.__array_namespace__()
         if config.schedule == "steps":
             share = config.decay ** (step // (config.decay_epochs * epoch_steps))
         else:
-            progress = jnp.maximum(step - config.warmup_steps, 0) / max(total_steps - config.warmup_steps, 1)
-            share = (1 + jnp.cos(jnp.pi * progress)) / 2
-        warmed = jnp.minimum((step + 1) / (config.warmup_steps + 1), 1)
-        return warmed * jnp.maximum(config.rate * share, min(config.min_rate, config.rate))
+            progress = xp.maximum(step - config.warmup_steps, 0) / max(total_steps - config.warmup_steps, 1)
+            share = (1 + xp.cos(xp.pi * progress)) / 2
+        warmed = xp.minimum((step + 1) / (config.warmup_steps + 1), 1)
+        return warmed * xp.maximum(config.rate * share, min(config.min_rate, config.rate))
 
     return rate
 

@@ -3,14 +3,17 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from ott.geometry.geometry import Geometry
+from ott.problems.linear.linear_problem import LinearProblem
 from scipy.spatial.distance import cdist
 
 from spflow_jax import SpflowError, pseudo_labels
+from spflow_jax.data.synthetic import make_scene
 from spflow_jax.labels.config import RECIPES, DensifyConfig, TransportConfig, WalkConfig
 from spflow_jax.labels.generator import label_batch
 from spflow_jax.labels.pairs import plga_flow
 from spflow_jax.labels.random_walk import random_walk
-from spflow_jax.labels.transport import sinkhorn_scalings
+from spflow_jax.labels.transport import DampedSinkhorn, match
 from spflow_jax.types import Cloud
 
 EXTRAS = ("source_normals", "target_normals", "source_colors", "target_colors")
@@ -88,10 +91,38 @@ def test_labels_agree_with_numpy(recipe, seeds, seed):
 
 @pytest.mark.parametrize("costs", [(0, 0.3), (0, 2), (0.5, 3)])
 def test_sinkhorn_is_damped_and_runs_four_rounds(costs):
-    kernel = np.exp(-np.random.default_rng(0).uniform(*costs, (48, 40)) / 0.03)
-    a, b = sinkhorn_scalings(kernel.astype(np.float32), TransportConfig())
-    expected = oracle_plan(kernel)
-    np.testing.assert_allclose(np.array(a)[:, None] * kernel * b, expected, atol=1e-5 * expected.max())
+    cost = np.random.default_rng(0).uniform(*costs, (48, 40))
+    solution = DampedSinkhorn(4, 1e-8)(LinearProblem(Geometry(jax.numpy.asarray(cost), epsilon=0.03)))
+    expected = oracle_plan(np.exp(-cost / 0.03))
+    np.testing.assert_allclose(solution.matrix, expected, atol=1e-5 * expected.max())
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 0.003])
+def test_matches_are_right_where_float32_underflows(epsilon):
+    pair = random_pair(0)
+    source, target = (Cloud(pair[side], pair[f"{side}_normals"]) for side in ("source", "target"))
+    cost = 2 - np.exp(-squared(source.points, target.points) / 3) - abs(source.normals @ target.normals.T)
+    config = replace(RECIPES["ft3d_s"], transport=TransportConfig(epsilon=epsilon))
+    found = jax.jit(match, static_argnums=2)(source, target, config)
+    np.testing.assert_array_equal(found.partner, oracle_plan(np.exp(-cost / epsilon)).argmax(axis=1))
+
+
+@pytest.mark.parametrize("recipe", ["ft3d_s", "improved"])
+def test_traced_labels_are_the_eager_ones_and_pass_no_gradient(recipe):
+    config = replace(RECIPES[recipe], densify=DensifyConfig(seeds=200))
+    pairs = [make_scene(seed, "shapes", 300) for seed in range(2)]
+    clouds = [
+        np.stack(each) for each in zip(*((a.points, b.points, flow) for a, b, flow in pairs), strict=True)
+    ]
+
+    def total(*arrays):
+        labels = jax.vmap(lambda *pair: pseudo_labels(*pair, recipe=config))(*arrays)
+        return labels.sum(), labels
+
+    gradients, traced = jax.jit(jax.grad(total, (0, 1, 2), has_aux=True))(*clouds)
+    eager = [pseudo_labels(*pair, recipe=config) for pair in zip(*clouds, strict=True)]
+    np.testing.assert_allclose(traced, eager, atol=1e-3)
+    assert not np.any(gradients)
 
 
 @pytest.mark.parametrize("smoothing", [0.3, 0.8, 0.97])

@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -9,7 +10,7 @@ from spflow_jax.evaluation.scoring import protocol_samples
 from spflow_jax.geometry.normals import estimate_normals
 from spflow_jax.labels.config import RECIPES
 from spflow_jax.labels.pairs import _label_pair, label_clouds
-from spflow_jax.labels.segments import find_groups
+from spflow_jax.labels.segments import group_points
 from spflow_jax.labels.transport import match_cheapest
 from spflow_jax.types import Cloud
 from tfds_builders import DatasetConfig, load
@@ -23,7 +24,7 @@ def error(flow, truth):
 
 def label(source, target, flow):
     clouds = (Cloud(points, estimate_normals(points)) for points in (source, target))
-    return _label_pair(*clouds, np.float32(flow), CONFIG, find_groups(source, CONFIG))
+    return _label_pair(*clouds, np.float32(flow), CONFIG)
 
 
 @pytest.mark.parametrize("share", [0.7, 1.0])
@@ -39,7 +40,7 @@ def test_rigid_labels_are_nearer_the_truth_than_the_walks(share):
     assert rigid < 0.7 * walk
 
 
-def test_static_scenery_gets_one_motion():
+def test_a_static_scene_gets_one_motion():
     source, target, truth = render_scene(2, "street", still=True).pair
     noisy = truth + np.random.default_rng(0).normal(0, 0.05, truth.shape)
     moved = source.points + pseudo_labels(source.points, target.points, noisy, "improved")
@@ -69,6 +70,18 @@ def test_label_error_on_flying_things(real_data, share, most):
         np.mean([error(label_clouds(*pair[:2], share * pair.flow, CONFIG), pair.flow) for pair in pairs])
         <= most
     )
+
+
+def test_segments_are_the_connected_objects_and_strays_join_the_nearest():
+    rng = np.random.default_rng(0)
+    wires = [
+        np.outer(np.arange(size) * 0.1, (1, 0, 0)) + np.array([0, y, 0])
+        for size, y in ((300, 0), (90, 2), (10, 9))
+    ]
+    points, order = np.concatenate([*wires, [(0, 14, 0)]]), rng.permutation(401)
+    scene, segments, pieces = np.transpose(group_points(jnp.asarray(points[order]), CONFIG.rigid))
+    np.testing.assert_array_equal(segments, np.repeat([1, 2, 3], (300, 90, 11))[order])
+    assert not scene.any() and len(set(pieces)) == len(set(zip(pieces, segments, strict=True))) == 80
 
 
 def test_a_point_is_its_own_cheapest_partner():

@@ -14,7 +14,7 @@ from spflow_jax.methods import network as inference
 from spflow_jax.methods.network import load_network, network_method
 from spflow_jax.models.checkpoints import load_checkpoint
 from spflow_jax.models.checkpoints.network import SHIPPED_WEIGHTS, Network, write_weights
-from spflow_jax.models.flownet3d import initial_variables
+from spflow_jax.models.protocol import initial_variables
 from spflow_jax.types import Cloud
 
 
@@ -57,7 +57,7 @@ def test_a_second_pass_starts_from_the_warped_source(monkeypatch):
     monkeypatch.setattr("spflow_jax.models.passes.random_rows", lambda size, count, rng: np.arange(count))
     source, target, _ = make_scene(1, "shapes", 2048)
     shipped = load_checkpoint(SHIPPED_WEIGHTS)
-    once, twice = (with_passes(shipped, passes, scenery_tolerance=0) for passes in (1, 2))
+    once, twice = (with_passes(shipped, passes, static_tolerance=0) for passes in (1, 2))
     first = once(source, target)
     np.testing.assert_allclose(
         twice(source, target), first + once(Cloud(source.points + first), target), atol=1e-4
@@ -74,9 +74,9 @@ def street_error(method, arrange=lambda points: slice(None)):
     return np.mean(errors)
 
 
-def test_passes_and_the_scenerys_motion_each_lower_the_error():
+def test_passes_and_the_ego_motion_each_lower_the_error():
     shipped = load_checkpoint(SHIPPED_WEIGHTS)
-    once, repeated = (street_error(with_passes(shipped, passes, scenery_tolerance=0)) for passes in (1, 8))
+    once, repeated = (street_error(with_passes(shipped, passes, static_tolerance=0)) for passes in (1, 8))
     assert repeated < 0.8 * once and street_error(network_method(shipped)) < 0.9 * repeated
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -8,20 +9,22 @@ from jax.flatten_util import ravel_pytree
 from scipy.spatial.distance import cdist
 from tiny import tiny_config
 
+from spflow_jax import SpflowError, ops
 from spflow_jax.geometry.neighbours import ball_query
 from spflow_jax.geometry.sampling import farthest_points
+from spflow_jax.losses import Batch
 from spflow_jax.models.checkpoints.pytorch import pytorch_name, variables_from_state_dict
 from spflow_jax.models.config import ModelConfig
-from spflow_jax.models.flownet3d import FlowNet3D, initial_variables
-from spflow_jax.models.graph import build_graph, stack
+from spflow_jax.models.flownet3d import FlowNet3D
+from spflow_jax.models.graph import find_graph_on_host, find_graphs, stack
+from spflow_jax.models.protocol import initial_variables
 from spflow_jax.training.config_files import load_config
-from spflow_jax.training.pipeline import Batch
-from spflow_jax.training.step import AXIS, batch_loss
+from spflow_jax.training.step import AXIS, batch_gradients
 from spflow_jax.types import Cloud
 
 
 def graphs(sources, targets, config):
-    return stack([build_graph(*pair, config) for pair in zip(sources, targets, strict=True)])
+    return stack([find_graph_on_host(*pair, config) for pair in zip(sources, targets, strict=True)])
 
 
 def plain_network(variables, config, source, target, training):
@@ -61,7 +64,7 @@ def plain_network(variables, config, source, target, training):
     p3, f3 = down(2, p2, motion)
     above, state = down(3, p3, f3)
     for stage, (centres, *skips) in enumerate([(p3, f3), (p2, f2, motion), (p1, f1)]):
-        rows, offsets = near(centres, above, config.up_neighbours)
+        rows, offsets = near(centres, above, config.upconv_neighbours)
         pooled = layers(f"up_{stage}", np.concatenate([take(state, rows), offsets], -1)).max(axis=2)
         above, state = centres, layers(f"merge_{stage}", np.concatenate([pooled, *skips], -1))
     rows, offsets = near(source.astype(float), p1, 3)
@@ -87,23 +90,19 @@ def small():
 @pytest.mark.parametrize("training", [False, True])
 def test_the_rearranged_network_is_the_plain_one(small, training):
     config, variables, source, target = small
-    apply = jax.jit(
-        lambda graph: FlowNet3D(config, training).apply(variables, graph, mutable=["batch_stats"])[0]
-    )
+    apply = jax.jit(lambda *clouds: FlowNet3D(config).apply(variables, *clouds, training, mutable=True)[0])
     expected = plain_network(variables, config, source, target, training)
     assert expected.std(axis=1).min() > 0.01
-    np.testing.assert_allclose(apply(graphs(source, target, config)), expected, atol=1e-4)
+    np.testing.assert_allclose(apply(source, target), expected, atol=1e-4)
 
 
 def test_gradients_agree_with_finite_differences_of_the_plain_network(small):
     config, variables, source, target = small
     flat, unravel = ravel_pytree(variables["params"])
-    graph, rng = graphs(source, target, config), np.random.default_rng(1)
+    rng = np.random.default_rng(1)
 
-    def loss(params):
-        flow, _ = FlowNet3D(config, True).apply(
-            {**variables, "params": params}, graph, mutable=["batch_stats"]
-        )
+    def loss(params, source, target):
+        flow, _ = FlowNet3D(config).apply({**variables, "params": params}, source, target, True, mutable=True)
         return (flow**2).mean()
 
     def plain_loss(direction, size):
@@ -112,7 +111,16 @@ def test_gradients_agree_with_finite_differences_of_the_plain_network(small):
         )
         return (plain_network({**variables, "params": params}, config, source, target, True) ** 2).mean()
 
-    gradient = ravel_pytree(jax.jit(jax.grad(loss))(variables["params"]))[0]
+    gradient, *to_points = jax.jit(jax.grad(loss, (0, 1, 2)))(variables["params"], source, target)
+    gradient = ravel_pytree(gradient)[0]
+    for direction in rng.normal(size=(2, 2, *source.shape)):
+        ahead, behind = (
+            (
+                plain_network(variables, config, *(np.stack([source, target]) + size * direction), True) ** 2
+            ).mean()
+            for size in (1e-8, -1e-8)
+        )
+        assert (np.stack(to_points) * direction).sum() == pytest.approx((ahead - behind) / 2e-8, rel=5e-3)
     for direction in rng.normal(size=(4, len(flat))).astype(np.float32):
         slope = (plain_loss(direction, 1e-8) - plain_loss(direction, -1e-8)) / 2e-8
         assert gradient @ direction == pytest.approx(slope, rel=2e-3)
@@ -122,12 +130,42 @@ def test_bfloat16_layers_stay_near_float32(small):
     config, variables, source, target = small
     exact, rough = (
         jax.jit(FlowNet3D(replace(config, precision=precision)).apply)(
-            variables, graphs(source, target, config)
+            variables, source, target, inputs=graphs(source, target, config)
         )
         for precision in ("float32", "bfloat16")
     )
     assert rough.dtype == np.float32
     assert 0 < np.linalg.norm(rough - exact) < 0.05 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("sizes", [(200, 150), (20, 90)])
+def test_the_pure_searches_are_the_hosts(sizes):
+    config, rng = (
+        tiny_config("model.nearest_offsets=true", "model.radii=[1,1.5,2,4]").model,
+        np.random.default_rng(0),
+    )
+    source, target = (rng.normal(size=(2, size, 3)).astype(np.float32) for size in sizes)
+    found, expected = find_graphs(source, target, config), graphs(source, target, config)
+    if sizes[0] < config.centres[0]:  # Row 0 fills up the centres, and its copies tie.
+        found, expected = (graph._replace(upconv=(), propagation=None) for graph in (found, expected))
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
+
+
+def test_init_and_apply_are_as_flax_users_expect(small):
+    config, _, source, target = small
+    model = FlowNet3D(config, axis_name="devices")
+    variables = jax.jit(model.init, static_argnames="training")(
+        jax.random.key(0), source, target, training=True
+    )
+    drawn = initial_variables(config, 0)
+    jax.tree.map(np.testing.assert_array_equal, variables["batch_stats"], drawn["batch_stats"])
+    for path, array in flatten_dict(variables["params"]).items():
+        if path[-1] == "kernel":
+            assert 0.7 < abs(array).max() * len(array) ** 0.5 <= 1, path
+    singly = jax.jit(jax.vmap(lambda a, b: model.apply(variables, a[None], b[None, :50])[0]))(source, target)
+    np.testing.assert_allclose(singly, jax.jit(model.apply)(variables, source, target[:, :50]), atol=1e-5)
+    with pytest.raises(SpflowError, match="batch, n, 3"):
+        model.apply(variables, source[0], target[0])
 
 
 def test_the_published_size_and_starting_weights():
@@ -145,19 +183,23 @@ def test_parity_with_the_authors(golden):
     variables = variables_from_state_dict(np.load(golden / "flownet3d_weights.npz"))
     graph = graphs(run["source"], run["target"], config.model)
     for cloud, centres, ball in zip(run["source"], run["level1_centres"], run["level1_ball"], strict=True):
-        np.testing.assert_array_equal(farthest_points(cloud, 1024), centres)
-        np.testing.assert_array_equal(ball_query(cloud[centres], cloud, 0.5, 16), ball)
+        for sample, query in ((farthest_points, ball_query), (ops.farthest_points, ops.ball_query)):
+            np.testing.assert_array_equal(sample(cloud, 1024), centres)
+            np.testing.assert_array_equal(query(cloud[centres], cloud, 0.5, 16), ball)
+    jax.tree.map(
+        np.testing.assert_array_equal, find_graphs(run["source"], run["target"], config.model), graph
+    )
     for training, name in ((False, "flow_eval"), (True, "flow_train")):
-        model = FlowNet3D(training=training)
-        flow, _ = jax.jit(model.apply, static_argnames="mutable")(variables, graph, mutable="batch_stats")
+        apply = jax.jit(partial(FlowNet3D().apply, training=training, mutable="batch_stats"))
+        flow, _ = apply(variables, run["source"], run["target"])
         assert abs(flow - run[name]).max() < 1e-4
 
     # The trainer's own loss, with one pair on each of two devices.
     def on_device(batch):
-        gradients, aux = jax.grad(batch_loss, has_aux=True)(variables, batch, config, False)
-        return jax.lax.pmean((gradients["params"], aux), AXIS)
+        gradients, after, metrics = batch_gradients(variables, batch, config, False)
+        return jax.lax.pmean((gradients, (after["batch_stats"], metrics)), AXIS)
 
-    batch = Batch(Cloud(run["source"]), Cloud(run["target"]), graph, run["labels"])
+    batch = Batch(Cloud(run["source"]), Cloud(run["target"]), run["labels"])
     gradients, (stats, metrics) = jax.pmap(on_device, AXIS, out_axes=None)(
         jax.tree.map(lambda a: a[:, None], batch)
     )

@@ -152,7 +152,7 @@ def test_a_failed_save_is_explained_and_the_checkpoint_stays(run, finished, monk
     def full(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(ocp.Checkpointer, "save", full)
+    monkeypatch.setattr(ocp.AsyncCheckpointer, "save", full)
     with pytest.raises(SpflowError, match=r"step 5.*the disk is full"):
         train(tiny_config(f"output={run}", "train.steps=5"))
     np.testing.assert_array_equal(weights(run), weights(finished))
@@ -198,7 +198,7 @@ def test_files_of_the_user_are_not_overwritten(tmp_path):
 
 def test_fine_tuning_starts_from_the_weights_and_the_cycle_starts_on_time(finished, tmp_path):
     settings = (f"output={tmp_path}", f"train.init_from={finished}", "seed=5", "optimizer.rate=1e-6")
-    with pytest.raises(SpflowError, match="other layer widths"):
+    with pytest.raises(SpflowError, match="other layers"):
         train(tiny_config(*settings, "model.head_width=9"))
     tuned = train(tiny_config(*settings, "loss.kind=supervised", "loss.cycle_after_epoch=2")).network
     start = load_checkpoint(finished).variables["params"]

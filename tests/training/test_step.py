@@ -10,8 +10,9 @@ from scipy.spatial.distance import cdist
 from tiny import tiny_config
 
 from spflow_jax.data.augmentation import AugmentationConfig, augment
-from spflow_jax.models.flownet3d import initial_variables
+from spflow_jax.models.protocol import initial_variables
 from spflow_jax.training.config import OptimizerConfig
+from spflow_jax.training.config_files import load_config
 from spflow_jax.training.distillation import load_dataset
 from spflow_jax.training.pipeline import batches
 from spflow_jax.training.state import TrainState, make_optimizer
@@ -83,19 +84,37 @@ def test_centring_and_the_training_scale_apply_to_clouds_and_labels():
     np.testing.assert_allclose(shrunk.labels * 1.2, plain.labels, atol=1e-5)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize("refiner", ["walk", "rigid"])
-def test_the_step_lowers_for_accelerators(platform, refiner):
-    config = tiny_config("labels.densify.seeds=48", f"labels.refiner={refiner}")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "labels.walk.steps=5 model.nearest_offsets=true loss.cycle_after_epoch=0",
+        "labels.refiner=rigid labels.cost.color_weight=1",
+        "loss.kind=chamfer",
+        "loss.kind=supervised",
+    ],
+)
+def test_the_whole_step_lowers_for_accelerators(settings):
+    config = tiny_config("labels.densify.seeds=48", "train.host_searches=false", *settings.split())
     (batch,) = first_batches(config)
-    traced = jax.jit(parallel_step(config, SGD)).trace(fresh(config), batch)
-    products = [
-        line
-        for line in traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
-        if "dot_general" in line
-    ]
-    # A product at the default precision would run in TF32 or bfloat16 there.
-    assert products and all("HIGHEST" in line for line in products)
+    assert batch.inputs is None and batch.links is None
+    traced = jax.jit(parallel_step(config, SGD, "cycle" in settings)).trace(fresh(config), batch)
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        products = [line for line in text.splitlines() if "dot_general" in line]
+        # A product at the default precision would run in TF32 or bfloat16 there.
+        assert products and all("HIGHEST" in line for line in products)
+        assert "callback" not in text
+
+
+def test_searching_on_the_host_gives_the_update_of_the_pure_step():
+    hosted, pure = (tiny_config(f"train.host_searches={on_host}") for on_host in ("true", "false"))
+    (expected, _), (found, _) = (update(config, *first_batches(config)) for config in (hosted, pure))
+    assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+def test_an_accelerator_gets_a_small_batch():
+    config = load_config("ft3d_s", ["data.name=synthetic", "data.scenes=1", "train.host_searches=false"])
+    assert sum(array.nbytes for array in jax.tree.leaves(first_batches(config))) < 3.5e6
 
 
 def test_weight_decay_passes_through_adam():

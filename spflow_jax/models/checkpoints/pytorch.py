@@ -9,10 +9,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from spflow_jax.errors import SpflowError
 from spflow_jax.models.checkpoints.network import Network
 from spflow_jax.models.config import ModelConfig
-from spflow_jax.models.flownet3d import Variables, variable_shapes
+from spflow_jax.models.flownet3d import variable_shapes
+from spflow_jax.models.protocol import Variables
 
-# For each of our stacks, the names of layer i's linear map and batch norm there.
-_STACKS = {
+# For each of our shared MLPs, the names of layer i's linear map and batch norm there.
+_MLPS = {
     **{f"down_{n}": (f"sa{n + 1}.mlp_convs.{{}}", f"sa{n + 1}.mlp_bns.{{}}") for n in range(4)},
     **{f"up_{n}": (f"su{n + 1}.mlp1_convs.{{}}.0", f"su{n + 1}.mlp1_convs.{{}}.1") for n in range(3)},
     **{f"merge_{n}": (f"su{n + 1}.mlp2_convs.{{}}.0", f"su{n + 1}.mlp2_convs.{{}}.1") for n in range(3)},
@@ -29,11 +30,12 @@ def pytorch_name(path: tuple[str, ...]) -> str:
     _, *modules, leaf = path
     if not modules:
         return f"conv2.{_LINEAR[leaf]}"
-    linear, norm = (name.format(modules[1].removeprefix("layer")) for name in _STACKS[modules[0]])
+    linear, norm = (name.format(modules[1].removeprefix("layer")) for name in _MLPS[modules[0]])
     return f"{linear}.{_LINEAR[leaf]}" if leaf in _LINEAR else f"{norm}.{_NORM[leaf]}"
 
 
 def variables_from_state_dict(state: Mapping[str, np.ndarray]) -> Variables:
+    """The published FlowNet3D's variables, from arrays under the authors' names."""
     variables = {}
     for path, expected in flatten_dict(variable_shapes(ModelConfig())).items():
         name = pytorch_name(path)

@@ -14,7 +14,6 @@ from orbax.checkpoint.checkpoint_managers import LatestN
 from spflow_jax.errors import SpflowError
 from spflow_jax.models.checkpoints.network import Network, parse_description
 
-_KEPT = 2  # One to fall back on.
 _FOLDER = "checkpoints"
 
 
@@ -24,32 +23,45 @@ def saved_steps(run: Path) -> list[Path]:
     return sorted(found, key=lambda folder: int(folder.name))
 
 
-@contextmanager
-def open_manager(run: Path) -> Iterator[ocp.CheckpointManager]:
-    """For the one trainer that holds the run's lock: this clears away what a killed save left."""
-    options = ocp.CheckpointManagerOptions(
-        preservation_policy=LatestN(_KEPT), cleanup_tmp_directories=True, enable_async_checkpointing=False
-    )
-    with ocp.CheckpointManager(run.resolve() / _FOLDER, options=options) as manager:
-        yield manager
+class Saver:
+    """Saves in the background, for the one trainer that holds the run's lock.
 
+    Opening it clears away what a killed save left. It keeps the newest `keep` checkpoints, or all with None.
+    """
 
-def save(
-    manager: ocp.CheckpointManager, step: int, network: Network, optimizer: Any, run: dict[str, Any]
-) -> None:
-    # NumPy arrays carry no device layout, and are the only pmap outputs that several hosts can save.
-    trees = jax.device_get({"variables": network.variables, "optimizer": jax.tree.leaves(optimizer)})
-    checksums = {item: _checksum(tree) for item, tree in trees.items()}
-    items = {item: ocp.args.StandardSave(tree) for item, tree in trees.items()}
-    description = ocp.args.JsonSave({**network.description(), "checksums": checksums, "run": run})
-    try:
-        manager.save(step, args=ocp.args.Composite(description=description, **items), force=True)
-    except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
-        cause = "the disk is full" if "No space left" in str(error) else _first_line(error)
-        raise SpflowError(
-            f"Could not save step {step} in {manager.directory}: {cause}. Earlier checkpoints are intact; "
-            "the same command resumes from the newest."
-        ) from error
+    def __init__(self, run: Path, keep: int | None) -> None:
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=LatestN(keep), cleanup_tmp_directories=True
+        )
+        self._manager = ocp.CheckpointManager(run.resolve() / _FOLDER, options=options)
+        self._step = 0
+
+    def save(self, step: int, network: Network, optimizer: Any, run: dict[str, Any]) -> None:
+        """Start a save, once the one before has ended. The next `save` or `close` reports its failure."""
+        # NumPy arrays carry no device layout, and are the only pmap outputs that several hosts can save.
+        trees = jax.device_get({"variables": network.variables, "optimizer": jax.tree.leaves(optimizer)})
+        checksums = {item: _checksum(tree) for item, tree in trees.items()}
+        items = {item: ocp.args.StandardSave(tree) for item, tree in trees.items()}
+        description = ocp.args.JsonSave({**network.description(), "checksums": checksums, "run": run})
+        with self._reporting_failure():
+            self._manager.wait_until_finished()
+            self._step = step
+            self._manager.save(step, args=ocp.args.Composite(description=description, **items), force=True)
+
+    def close(self) -> None:
+        with self._reporting_failure():
+            self._manager.close()
+
+    @contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore reports a failed write as a ValueError.
+            cause = "the disk is full" if "No space left" in str(error) else _first_line(error)
+            raise SpflowError(
+                f"Could not save step {self._step} in {self._manager.directory}: {cause}. Earlier "
+                "checkpoints are intact; the same command resumes from the newest."
+            ) from error
 
 
 def read_description(folder: Path) -> dict[str, Any]:
