@@ -7,7 +7,8 @@ import jax
 import numpy as np
 import pytest
 
-from spflow_jax import Cloud, SpflowError, read_flow
+from spflow_jax import Cloud, SpflowError
+from spflow_jax.io.flows import read_flow
 from spflow_jax.methods.network import load_network
 from spflow_jax.models.checkpoints import load_checkpoint
 from spflow_jax.training.config_files import load_config
@@ -55,4 +56,4 @@ def test_weights_open_whole_and_predict_as_they_did():
 def test_a_flow_file_opens_whole():
     result, stored = read_flow("flow.npz"), np.load("flow.npz")
     for name in set(stored) - {"format_version"}:
-        np.testing.assert_array_equal(getattr(result, name), stored[name], name)
+        np.testing.assert_array_equal(result[name], stored[name], name)
