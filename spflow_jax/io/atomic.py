@@ -1,6 +1,7 @@
 """Files that are either whole or untouched."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,3 +19,8 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_draft(path: Path) -> bool:
+    """Whether this is a draft of `replacing`, which outlives it only if its process is killed."""
+    return re.fullmatch(r"\..+\.\d+\.partial\.\w+", path.name) is not None

@@ -53,7 +53,7 @@ def is_ours(path: str | Path) -> bool:
                 return re.match(_OPENINGS[suffix].encode(), head, re.DOTALL) is not None
             file.seek(max(path.stat().st_size - _GLANCE, 0))  # WebP keeps its metadata last.
             return MARK.encode() in head + file.read()
-    except (OSError, BadZipFile):
+    except (OSError, BadZipFile, NotImplementedError, UnicodeError):  # The last two: a damaged archive.
         return False
 
 
