@@ -77,15 +77,15 @@ def warm_seconds(section: str, variant: str, checkpoint: str = "") -> float:
         estimate(source, target, variant, checkpoint or None)
         return best_seconds(lambda: estimate(source, target, variant, checkpoint or None))
 
-    from spflow_jax.io.flows import read_flow, write_flow
+    from spflow_jax.io.flows import flow_suffix, read_flow, write_flow
     from spflow_jax.viz import save_flow_picture
 
-    result = SimpleNamespace(**read_flow("flow.npz"))
+    fields = read_flow("flow.npz")
+    result = SimpleNamespace(**{"up": None, "deskewed": None, **fields, "objects": ()})
     if section == "write":
-        return best_seconds(lambda: write_flow(f"out.{variant}", source, result))
-    return best_seconds(
-        lambda: save_flow_picture(f"out.{variant}", source.points, target.points, result.flow)
-    )
+        return best_seconds(lambda: write_flow(f"out{flow_suffix(variant)}", source, result, variant))
+    clouds = source.points, target.points
+    return best_seconds(lambda: save_flow_picture(f"out.{variant}", *clouds, result.flow, fields=fields))
 
 
 def _command_seconds(*command: str) -> str:
@@ -106,7 +106,8 @@ def _sized_rows(size: str, sections: list[str], methods: list[str], checkpoint: 
     count = call(write_inputs, size, "all" if "read" in sections else "bin")[0]
     if {"write", "show"} & set(sections):
         launch(*_SPFLOW, "estimate", "a.bin", "b.bin", "-o", "flow.npz")
-    variants = {"read": FORMATS, "estimate": methods, "write": ["npz", "ply", "csv"], "show": ["png", "html"]}
+    written = ["npz", "compact", "ply", "csv"]
+    variants = {"read": FORMATS, "estimate": methods, "write": written, "show": ["png", "html"]}
     for section in sections:
         for variant in variants[section]:
             weights = checkpoint if variant == "network" else ""

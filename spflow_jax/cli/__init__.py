@@ -9,8 +9,8 @@ from importlib import import_module
 from spflow_jax.errors import SpflowError
 
 COMMANDS = {
-    "estimate": "estimate flow between two scans, or along a folder of scans",
-    "show": "draw clouds and their flow as a PNG or an interactive page",
+    "estimate": "estimate flow between two scans, along a log, or along many logs",
+    "show": "draw two scans or a whole log as a picture, a page or an animation",
     "train": "train a network from a config",
     "evaluate": "score a method on a data set with true flow",
     "prepare": "build a data set from its raw files",

@@ -1,163 +1,88 @@
-"""Flow along a folder of scans: one output for each consecutive pair, resumed after any stop."""
+"""Keeping a folder of results true: the user's files are never touched, and none of ours goes stale."""
 
-import json
 import logging
-import math
-from dataclasses import dataclass, field
-from functools import lru_cache
-from glob import escape
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from zipfile import is_zipfile
 
-from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
+from filelock import FileLock, Timeout
 
-from spflow_jax.axes import basis
-from spflow_jax.errors import SpflowError, unknown_name
-from spflow_jax.io.atomic import replacing
-from spflow_jax.io.clouds import READERS, list_clouds, read_cloud, scan_name
-from spflow_jax.io.flows import FLOW_FORMATS, FORMAT_VERSION, write_flow
-from spflow_jax.io.poses import read_motions
-from spflow_jax.io.signatures import signature
-from spflow_jax.methods.estimation import MOST_POINTS, FlowEstimate, estimate, load_method
-from spflow_jax.methods.registry import method_name
-from spflow_jax.types import Cloud
+from spflow_jax.io.atomic import is_draft, replacing
+from spflow_jax.io.flows import FLOW_FORMATS
+from spflow_jax.io.ownership import STATE_FOLDER, check_replaceable, is_ours
+from spflow_jax.logs.manifest import Manifest
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
-# A hidden folder that says what each output was made from.
-_MANIFESTS = ".spflow"
+POSES, OBJECTS = "poses.txt", "objects.csv"
 
 
-@dataclass
-class SequenceReport:
-    """`kept` are outputs that were up to date, `poor_fits` source scans, `skipped` names with causes."""
-
-    written: list[Path] = field(default_factory=list)
-    kept: list[Path] = field(default_factory=list)
-    poor_fits: list[Path] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)
-
-    def fail(self, name: str, cause: str) -> None:
-        self.skipped[name] = cause
-        log.error("%s", cause)
-
-
-def estimate_sequence(
-    folder: str | Path,
-    output: str | Path,
-    method: str | None = None,
-    checkpoint: str | Path | None = None,
-    *,
-    axes: str | None = None,
-    poses: str | Path | None = None,
-    scale: float = 1.0,
-    kind: str = "npz",
-) -> SequenceReport:
-    """Write `output/NAME.kind` with the flow from each scan NAME in `folder` to the next.
-
-    `poses` is a file of one sensor-to-world pose a scan. The other options are those of `estimate`.
-    A bad scan costs both pairs that it is part of: bridging the gap would give two steps' flow as one.
-    """
-    folder, output = Path(folder), Path(output)
-    scans = _scans(folder, output)
-    if kind not in FLOW_FORMATS:
-        raise unknown_name("format", kind, FLOW_FORMATS)
-    _check_options(method, checkpoint, axes, scale)
-    motions = [None] * (len(scans) - 1) if poses is None else read_motions(Path(poses), len(scans)).tolist()
-    options: dict[str, Any] = {"method": method_name(method, checkpoint), "axes": axes, "scale": scale}
-    settings = {
-        "format_version": FORMAT_VERSION,
-        "checkpoint": checkpoint and signature(checkpoint),
-        **options,
-    }
-    report, guess = SequenceReport(), None
-
-    @lru_cache(maxsize=2)
-    def read(path: Path) -> Cloud | None:
-        try:
-            return read_cloud(path, MOST_POINTS)
-        except (SpflowError, OSError) as error:
-            report.fail(path.name, str(error))
-            return None
-
-    steps = list(zip(pairwise(scans), motions, strict=True))
-    with logging_redirect_tqdm([logging.getLogger("spflow_jax")]):
-        for (first, second), known in tqdm(steps, unit="pair", disable=None):
-            path = output / f"{scan_name(first)}.{kind}"
-            inputs = {"scans": [signature(first), signature(second)], "ego_motion": known, **settings}
-            manifest = _manifest(path)
-            if manifest.get("inputs") == inputs and path.exists() and manifest["output"] == signature(path):
-                report.kept.append(path)
-            else:
-                source, target = read(first), read(second)
-                if source is None or target is None:
-                    continue
-                try:
-                    result = estimate(
-                        source,
-                        target,
-                        checkpoint=checkpoint,
-                        ego_motion=known,
-                        initial_motion=guess,
-                        **options,
-                    )
-                except SpflowError as error:
-                    report.fail(
-                        f"{first.name} to {second.name}", f"No flow from {first} to {second}. {error}"
-                    )
-                    continue
-                manifest = _store(path, source, result, inputs)
-                report.written.append(path)
-            if manifest["poor_fit"]:
-                report.poor_fits.append(first)
-            else:
-                guess = manifest["ego_motion"]
-    return report
-
-
-def _check_options(method: str | None, checkpoint: str | Path | None, axes: str | None, scale: float) -> None:
-    """A wrong option stops the run at once, where it would otherwise fail every pair."""
-    if axes is not None:
-        basis(axes)
-    if not 0 < scale < math.inf:
-        raise SpflowError(f"The scale is {scale}, but it must be a positive number of metres per unit.")
-    load_method(method, checkpoint, axes)
-
-
-def _store(path: Path, source: Cloud, result: FlowEstimate, inputs: dict[str, Any]) -> dict[str, Any]:
-    """Write the flow, then the manifest that vouches for it."""
-    for draft in path.parent.glob(f".{escape(path.stem)}.*.partial{path.suffix}"):  # Left by a killed run.
-        draft.unlink(missing_ok=True)
-    write_flow(path, source, result)
-    found = {"ego_motion": result.ego_motion.tolist(), "poor_fit": bool(result.poor_fit)}
-    manifest = {"inputs": inputs, "output": signature(path), **found}
-    with replacing(_manifest_path(path)) as draft:
-        draft.write_text(json.dumps(manifest))
-    return manifest
-
-
-def _scans(folder: Path, output: Path) -> list[Path]:
-    if output.is_file():
-        raise SpflowError(f"{output} is a file. Name a folder for the flow of a sequence.")
-    if output.exists() and output.samefile(folder):
-        raise SpflowError(f"Flow written into {folder} would mix with its scans. Name another folder.")
-    scans = list_clouds(folder)
-    if len(scans) < 2:
-        raise SpflowError(
-            f"{folder} holds {len(scans)} cloud file{'s' * (len(scans) != 1)}, and flow needs two. "
-            f"Name the folder that directly holds the scans ({', '.join(READERS)})."
-        )
-    return scans
-
-
-def _manifest_path(output: Path) -> Path:
-    return output.parent / _MANIFESTS / f"{output.name}.json"
-
-
-def _manifest(output: Path) -> dict[str, Any]:
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One run at a time writes into a folder. The lock ends with its process, however that ends."""
+    (folder / STATE_FOLDER).mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / STATE_FOLDER / "lock")
     try:
-        return json.loads(_manifest_path(output).read_text())
-    except (FileNotFoundError, ValueError):
-        return {}
+        lock.acquire(blocking=False)
+    except Timeout:
+        logger.warning("Waiting for another run that writes into %s.", folder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def check_names(old: Manifest, names: Iterable[str]) -> None:
+    """Raise SpflowError if writing any of these names would replace a file of the user's."""
+    recorded = _recorded(old)
+    for name in names:
+        if not (name in recorded and _is_wreck(old.folder / name)):
+            check_replaceable(old.folder / name)
+
+
+def clear(old: Manifest, new: Manifest) -> list[str]:
+    """Delete what earlier runs left that `new` does not vouch for. Gives the flow files of unknown origin."""
+    folder, planned = new.folder, set(new.header["files"])
+    vouched = {step.file for step in new.steps}
+    if "inputs" in new.header:
+        vouched |= {POSES, OBJECTS, *new.header["maps"]}
+    recorded = _recorded(old) | {POSES, OBJECTS} | set(old.header.get("maps", ()))
+    strays = []
+    for path in sorted(folder.iterdir()):
+        if is_draft(path) or (path.name in recorded and _is_wreck(path)):
+            path.unlink()
+        elif path.name in vouched or not is_ours(path):
+            continue
+        elif path.name in recorded or path.name in planned:
+            path.unlink()
+        elif path.suffix.lower() in FLOW_FORMATS.values():
+            strays.append(path.name)
+    for path in (folder / STATE_FOLDER).iterdir():
+        if is_draft(path) or path.suffix == ".json":
+            path.unlink()
+    return strays
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write a log's table unless it is there already. A .txt has no room for a mark, so a copy is kept."""
+    content = text.encode()
+    check_replaceable(path)
+    if path.is_file() and path.read_bytes() == content:
+        return
+    path.unlink(missing_ok=True)
+    for place in [path.parent / STATE_FOLDER / path.name] * (path.suffix == ".txt") + [path]:
+        with replacing(place) as draft:
+            draft.write_bytes(content)
+
+
+def _recorded(manifest: Manifest) -> set[str]:
+    """The flow files of earlier runs. Release 0.1 kept a NAME.json for each."""
+    records = (manifest.folder / STATE_FOLDER).glob("*.json")
+    return {*manifest.header.get("files", ()), *(record.stem for record in records)}
+
+
+def _is_wreck(path: Path) -> bool:
+    """Where we left an .npz, something that is no archive at all is our file, damaged."""
+    return path.suffix == ".npz" and path.is_file() and not is_zipfile(path)
