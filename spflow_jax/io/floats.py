@@ -45,21 +45,25 @@ def _read(path: Path, options: ReadOptions, usual: tuple[str, ...]) -> Columns:
     # Other types read as float32 are absurdly large or small. The largest float marks a lost return.
     if (((sizes > 1e8) & (sizes < 1e38)) | ((sizes > 0) & (sizes < 1e-30))).mean() > 0.01:
         raise SpflowError(f"its values are not {layout}. Save it as .npy, which records the type.")
-    places = (chosen[:, None] * len(names) + np.arange(len(names))).ravel()
+    places = chosen[:, None] * len(names) + np.arange(len(names))
     _check_layout(sample, places, rows.size, layout, is_named=options.names is not None)
     return table_columns(rows, options.names)
 
 
 def _check_layout(
     sample: Float[np.ndarray, "n width"],
-    places: Int[np.ndarray, "values"],
+    places: Int[np.ndarray, "n width"],
     size: int,
     layout: str,
     is_named: bool,
 ) -> None:
     """Columns differ from one another only when the values are cut at their true width."""
     width = sample.shape[1]
-    ranks = np.stack([_ranks(sample.ravel()), _ranks(np.abs(sample).ravel())])
+    returns = sample[:, :3].any(axis=1)  # Beams without a return have a rhythm of their own.
+    if not returns.any():
+        return
+    values, places = sample[returns].ravel(), places[returns].ravel()
+    ranks = np.stack([_ranks(values), _ranks(np.abs(values))])
     own, chance = _contrast(ranks, places % width)
     for planes in range(3, 9):
         contrast, luck = _contrast(ranks, places * planes // size)
@@ -72,7 +76,7 @@ def _check_layout(
     other = best if gains[best] > own else width * _rows_in_one(sample)
     if other != width:
         raise SpflowError(f"its rows seem to hold {other} values, not {layout}. {_REMEDY}")
-    if own > chance and _contrast(ranks, places % 2)[0] > 0.99 * own:
+    if _contrast(ranks, places % 2)[0] > max(chance, own - 6 / len(places)):
         raise SpflowError(
             f"its rows seem to hold 8 bytes, such as four float16, not {layout}. Save it as .npy."
         )
@@ -102,12 +106,14 @@ def _rows_in_one(sample: Float[np.ndarray, "n width"]) -> int:
     # Both lags pair rows of unlike kinds, if there are kinds.
     lags = (1, 1 + -(-len(sample) // (3 * _RUN)) * _RUN)
     near, far = (1 - np.cos(azimuths - np.roll(azimuths, lag))[valid & np.roll(valid, lag)] for lag in lags)
-    if len(near) and len(far) and np.median(near) < np.median(far) / 10:
+    if len(near) and len(far) and np.quantile(near, 0.6) < np.median(far) / 10:
         return 1
-    ranks = np.stack([_ranks(column) for column in np.abs(sample.T)])
+    if len(sample) > 8 and not valid[1::2].any():  # Padding, or else second returns that never came.
+        return 2
+    ranks = [_ranks(column) for column in np.abs(sample[valid].T) if len(column)]
     for group in range(2, 6):
         for column in ranks:
-            contrast, luck = _contrast(column[None], np.arange(len(sample)) % group)
+            contrast, luck = _contrast(column[None], np.flatnonzero(valid) % group)
             if contrast > 0.15 + luck:
                 return group
     return 1

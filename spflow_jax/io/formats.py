@@ -1,5 +1,6 @@
 """Clouds in NumPy's and Arrow's array files. Nothing is ever unpickled."""
 
+from io import BytesIO
 from math import prod
 from pathlib import Path
 from typing import IO
@@ -60,15 +61,15 @@ def read_feather(path: Path, options: ReadOptions) -> Columns:
 
 def _read_array(file: IO[bytes], size: int, options: ReadOptions) -> np.ndarray:
     """An .npy array of `size` bytes, once its header has passed the limit."""
-    npy = np.lib.format
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, kind = read_header(file)
+    npy, head = np.lib.format, BytesIO(file.read(1 << 14))
+    read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+    shape, _, kind = read_header(head)
     if kind.hasobject:
         raise SpflowError("it holds pickled objects, which are never loaded. Save an array of numbers.")
     stored = prod(shape) * kind.itemsize
     rows = prod(shape) if kind.names or len(shape) < 2 else max(prod(shape[:-1]), shape[-1])
     options.check_size(max(rows, stored // _WIDEST_ROW))
-    if stored > size - file.tell():
+    if stored > size - head.tell():
         raise SpflowError(f"its header promises the shape {shape}, but it holds less. Is it cut short?")
     file.seek(0)
     return npy.read_array(file, allow_pickle=False)

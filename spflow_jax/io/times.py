@@ -62,10 +62,13 @@ def _as_seconds(clock: re.Match[str]) -> str:
 
 
 def _with_decimal_points(lines: list[str]) -> list[str]:
-    """In a lone column, "12,25" is one number, unless what stands before the commas counts the rows."""
+    """In a lone column, "12,25" is one number, unless a header names two or the first counts the rows."""
     cells = [found for line in lines if (found := re.fullmatch(r'\s*"?(\d+)(,\d+)?"?\s*', line))]
     counts_rows = all(cell[2] for cell in cells) and (np.diff([int(cell[1]) for cell in cells]) > 0).all()
-    if counts_rows and (np.diff([int(cell[2][1:]) for cell in cells]) > 0).all():
+    has_two_names = any(
+        re.fullmatch(r"[^\d\s,]*(time|sec)\S*,\s*\D+|\D+,\s*(time|sec)\D*", line) for line in lines[:5]
+    )
+    if has_two_names or (counts_rows and (np.diff([int(cell[2][1:]) for cell in cells]) > 0).all()):
         return lines
     return [re.sub(r'^\s*"?(\d+),(\d+)"?\s*$', r"\1.\2", line) for line in lines]
 
@@ -81,7 +84,11 @@ def _time_column(table: Table) -> tuple[Float[np.ndarray, "n"], str]:
             if TIME_NAME.fullmatch(name) or name in SECONDS:
                 return table.numbers([place])[:, 0], unit or name
     first = next(iter(table.rows.values()))
-    columns = [table.numbers([place])[:, 0] for place, cell in enumerate(first) if NUMBER.fullmatch(cell)]
+    columns = [
+        table.numbers([place])[:, 0]
+        for place, cell in enumerate(first)
+        if NUMBER.fullmatch(cell) and cell.count(".") < 2
+    ]
     for column in columns[:-1]:
         if (column % 1).any() or np.diff(column).min(initial=np.inf) >= 20:
             return column, ""

@@ -1,3 +1,6 @@
+import struct
+import tracemalloc
+
 import laspy
 import numpy as np
 import pyarrow
@@ -119,6 +122,56 @@ def test_a_slow_format_past_the_limit_is_refused_unparsed(tmp_path, name):
     path.write_bytes(path.read_bytes()[:-2000] + b"damage that only parsing would meet")
     with pytest.raises(SpflowError, match=r"limit is 100\."):
         read_cloud(path, 100)
+
+
+def lying_las(data, count):
+    return data[:107] + struct.pack("<I", count) + data[111:]
+
+
+def lying_text(data, count):
+    return data.replace(b"1200", b"%d" % count, 2 if b"POINTS" in data else 1)
+
+
+def lying_npy(data, count):
+    shape = b"(%d, 9), }" % count
+    return data.replace(b"(1200, 9), }".ljust(len(shape)), shape)
+
+
+@pytest.mark.parametrize(("count", "cause"), [(30_000_000, "limit is 5,000,000"), (4_999_999, "cut short")])
+@pytest.mark.parametrize(
+    "name", [name for name in FILES if name[-3:] in ("las", "laz", "ply", "pcd") or name == "rows.npy"]
+)
+def test_a_header_that_lies_costs_no_memory(tmp_path, name, count, cause):
+    path = tmp_path / name
+    FILES[name][0](path)
+    read_cloud(path)  # Imports.
+    lie = {"las": lying_las, "laz": lying_las, "npy": lying_npy}.get(name[-3:], lying_text)
+    path.write_bytes(lie(path.read_bytes(), count))
+    tracemalloc.start()
+    with pytest.raises(SpflowError, match=cause):
+        read_cloud(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40e6
+
+
+def test_a_bin_past_the_limit_is_refused_by_its_size(tmp_path):
+    with (tmp_path / "scan.bin").open("wb") as file:
+        file.truncate(16 * 5_000_001)
+    with pytest.raises(SpflowError, match="limit is 5,000,000"):
+        read_cloud(tmp_path / "scan.bin")
+
+
+@pytest.mark.parametrize("kind", ["ply", "pcd"])
+def test_text_keeps_the_digits_of_map_coordinates_that_it_calls_floats(tmp_path, kind):
+    header = {
+        "ply": "ply\nformat ascii 1.0\nelement vertex 1200\nproperty float x\n"
+        "property float y\nproperty float z\nend_header",
+        "pcd": "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nPOINTS 1200\nDATA ascii",
+    }
+    points = POINTS + np.array([500_000, 5_400_000.0, 0])
+    np.savetxt(tmp_path / f"map.{kind}", points, "%.3f", header=header[kind], comments="")
+    np.testing.assert_allclose(read_cloud(tmp_path / f"map.{kind}").points, points, rtol=0, atol=1e-3)
 
 
 def test_map_coordinates_keep_their_millimetres(tmp_path):

@@ -49,3 +49,40 @@ def test_wrong_poses_are_refused(tmp_path, rows, cause):
     np.save(tmp_path / "poses.npy", rows)
     with pytest.raises(SpflowError, match=cause):
         read_poses(tmp_path / "poses.npy", 4)
+
+
+@pytest.mark.parametrize(
+    ("header", "order"),
+    [
+        (
+            "#timestamp [ns],p_RS_R_x [m],p_RS_R_y [m],p_RS_R_z [m],q_RS_w [],q_RS_x [],q_RS_y [],q_RS_z []",
+            [0, 1, 2, 3, 7, 4, 5, 6],
+        ),
+        ("# time x y z qw qx qy qz", [0, 1, 2, 3, 7, 4, 5, 6]),
+        ("# ground truth trajectory\n# timestamp tx ty tz qx qy qz qw", range(8)),
+        ("qw;qx;qy;qz;tx_m;ty_m;tz_m", [7, 4, 5, 6, 1, 2, 3]),
+        (
+            "%time,pose.position.x,pose.position.y,pose.position.z,twist.linear.x,pose.orientation.x,pose.orientation.y,pose.orientation.z,pose.orientation.w",
+            [0, 1, 2, 3, 0, 4, 5, 6, 7],
+        ),
+    ],
+)
+def test_a_header_decides_the_columns(tmp_path, header, order):
+    separator = next((mark for mark in ",;" if mark in header), " ")
+    np.savetxt(tmp_path / "poses.csv", TUM[:, order], delimiter=separator, header=header, comments="")
+    np.testing.assert_allclose(read_poses(tmp_path / "poses.csv", 4), POSES, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0 0 0 0 1 0 0 0\n0.1 1 0 0 0.995 0 0 0.0998\n", "may start with w"),
+        ("t x y z q0 q1 q2 q3\n0 0 0 0 0.5 0.5 0.5 0.5\n", "its columns are t, x, y, z, q0"),
+        ("t x y z roll pitch yaw\n0 0 0 0 0 0 0\n", "its columns are t, x, y, z, roll"),
+        ("0 1 2 3 0 0 0.3 20\n", "no unit quaternion"),
+    ],
+)
+def test_unclear_columns_are_refused(tmp_path, text, cause):
+    (tmp_path / "poses.txt").write_text(text)
+    with pytest.raises(SpflowError, match=cause):
+        read_poses(tmp_path / "poses.txt", 2)

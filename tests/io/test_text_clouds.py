@@ -55,6 +55,14 @@ def read(tmp_path):
         "x,y,z\n" + each_row("{},{},{},"),
         "x,y,z\n" + each_row("{},{},{}\nx,y,z"),
         each_row("{} {} {} tree"),
+        "# frame: 0\n# TIMESTAMP (ns), X1 (m), Y1 (m), Z1 (m), X2 (m), Y2 (m), Z2 (m)\n"
+        + each_row("9{i},{},{},{},7,8,9"),
+        "ID East North Height\n" + each_row("10{i} {} {} {}"),
+        "Point,Northing,Easting,Elevation\n" + each_row("{i},{1},{0},{2}"),
+        "# Columns: time, x, y, z\n" + each_row("0.{i} {} {} {}"),
+        "//X,Y,Z\n3\n" + CLEAN,
+        "2\n{} 1\n{} 1\n1\n{} 1\n".format(*ROWS).replace(",", " "),
+        "# exported by scanner\n" + CLEAN.replace(",", " "),
     ],
 )
 def test_a_table_reads_alike_however_it_was_saved(read, text):
@@ -82,12 +90,41 @@ def test_a_missing_value_keeps_its_row(read, header, gap):
         ("x,y,z\n" + each_row("{i},{},{},{}"), "4 values under 3 names"),
         ("x,y,z,x,y,z\n1,2,3,4,5,6\n", "repeats a name"),
         ("".join(f"{i},5.5,6.5,7.5\n" for i in range(1, 6)), "counts the rows"),
+        ("# range, bearing, pitch\n" + CLEAN, "its columns are range, bearing, pitch"),
+        ("# a, b, c\n# ---\n" + CLEAN.replace(",", " "), "its columns are a, b, c"),
+        ("Nr Rechts Hoch Oben\n" + each_row("{i} {} {} {}"), "its columns are Nr, Rechts"),
+        ("Point Latitude Longitude Ellipsoid Height\n" + each_row("{i} {} {} {}"), "are not metres"),
+        ("x (deg),y (deg),z (m)\n" + CLEAN, "are not lengths"),
+        ("4\n" + CLEAN.replace(",", " "), "promises 4 points, but 3 follow"),
         ("1.5 2.5\n3.5 4.5\n", "no line that starts with three numbers"),
     ],
 )
 def test_an_unclear_table_is_refused_with_its_cause(read, text, cause):
     with pytest.raises(SpflowError, match=f"scan.CSV: .*{cause}"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("header", "metres"),
+    [
+        ("X (mm),Y (mm),Z (mm)", 0.001),
+        ("x_cm,y_cm,z_m", [0.01, 0.01, 1]),
+        ("# x y z [mm]", 0.001),
+        ("Easting (US ft),Northing (US ft),Elevation (US ft)", 1200 / 3937),
+        ("x,y,z\nmm,mm,mm", 0.001),
+        ("# Units: feet", 0.3048),
+    ],
+)
+def test_a_stated_unit_is_converted_to_metres(read, header, metres):
+    np.testing.assert_allclose(read(f"{header}\n{CLEAN}").points, np.multiply(POINTS, metres), rtol=1e-12)
+
+
+def test_the_users_names_replace_a_files_own(tmp_path):
+    (tmp_path / "scan.txt").write_text("Name Hoch Rechts Oben\n" + each_row("P{i} {1} {0} {2}"))
+    cloud = read_cloud(tmp_path / "scan.txt", columns="name y x z (cm)")
+    np.testing.assert_allclose(cloud.points * 100, POINTS)
+    with pytest.raises(SpflowError, match="4 columns, but 5 are named"):
+        read_cloud(tmp_path / "scan.txt", columns="name,y,x,z,intensity")
 
 
 def test_another_encoding_is_harmless_in_a_title_and_named_elsewhere(read):
