@@ -22,7 +22,7 @@ from spflow_jax.io.parallel import map_in_order
 from tfds_builders.cache import cached_build
 from tfds_builders.fingerprints import digest, fingerprint
 from tfds_builders.records import FIELDS, Entry, Record, Subsampling, make_record
-from tfds_builders.storage import RecordStore
+from tfds_builders.storage import RecordStore, Shard
 
 log = logging.getLogger("spflow_jax.datasets")
 
@@ -191,7 +191,7 @@ class PairBuilder(RecordStore):
             for facts in self.info.metadata.values():
                 _report(facts)
 
-    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, Sequence[Shard]]:
         pairs = self._pairs
         if pairs is None:
             settings = self.settings

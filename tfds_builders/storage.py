@@ -1,6 +1,6 @@
 """TFDS as this project uses it: offline, silent, without TensorFlow, and in bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -46,7 +46,7 @@ class RecordStore(tfds.core.ShardBasedBuilder):
     VERSION = tfds.core.Version("2.0.0")
 
     @staticmethod
-    def shards(records: Iterator[Record], at_most: int) -> list[Shard]:
+    def shards(records: Iterator[Record], at_most: int) -> Sequence[Shard]:
         """Generators that TFDS calls in turn, which share out `records`."""
 
         def shard(size: int | None) -> Iterator[tuple[int, Record]]:

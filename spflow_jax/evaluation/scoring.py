@@ -75,6 +75,8 @@ def evaluate(method: FlowMethod | Predictions, dataset: Dataset, limit: int | No
     """
     if not dataset.has_flow:
         raise SpflowError(f"The data set '{dataset.name}' has no true flow to score against.")
+    if len(set(dataset.names)) < len(dataset):
+        raise SpflowError(f"Some pairs of '{dataset.name}' share a name. Each needs its own to be scored.")
     indices, scenes, tally = chosen_pairs(dataset, limit), {}, ClassTally()
     # The pairs fill the cores, and BLAS's own threads would only wait for one another.
     with (
@@ -126,9 +128,8 @@ def _samples(
                 f"The flow for pair {name} is not finite at {missing:,} points that are scored."
             )
         if len(rows):
-            samples.append(
-                (flow, pair.flow[rows], annotation and annotation._make(a[rows] for a in annotation))
-            )
+            classes = None if annotation is None else Annotation(*(part[rows] for part in annotation))
+            samples.append((flow, pair.flow[rows], classes))
     return samples
 
 

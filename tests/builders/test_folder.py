@@ -3,6 +3,7 @@ from dataclasses import replace
 import laspy
 import numpy as np
 import pytest
+from experiments.benchmarks.bags import record_log
 from raw_files import assert_same_rows, cloud, made, write_sweeps
 
 from spflow_jax.cli import main
@@ -146,6 +147,21 @@ def test_a_teacher_that_labels_nothing_is_an_error(tmp_path):
     config = DatasetConfig("folder", str(write_sweeps(tmp_path, "012")), teacher="rigid")
     with pytest.raises(SpflowError, match="could label none of the 2 pairs"):
         load(config, teacher=lambda source, target: TeacherLabels(source.points, np.zeros(60)))
+
+
+@pytest.mark.parametrize("kind", ["bag", "mcap"])
+def test_a_recording_gives_the_pairs_of_its_folder(tmp_path, kind):
+    write_sweeps(tmp_path / "log", "01234")
+    np.savetxt(tmp_path / "log/times.txt", [0, 0.1, 0.3, 0.4, 0.5])
+    recording = record_log(tmp_path / "log", made(tmp_path / "recordings/drive"), kind)
+    for raw in (recording, recording.parent):
+        config = DatasetConfig("folder", str(raw), holdout=1, remove_ground=False)
+        dataset = load(config, "train")
+        assert dataset.time_steps == pytest.approx((0.1, 0.2), abs=1e-5)
+        assert_same_rows(dataset[1].target.points, cloud(2))
+        assert_same_rows(load(config, "validation")[0].source.points, cloud(3))
+    with pytest.raises(SpflowError, match="/other"):
+        load(replace(config, topic="/other"))
 
 
 def test_named_columns_are_honoured(tmp_path):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -79,6 +80,12 @@ def test_a_broken_method_is_not_scored(tmp_path, flow, cause):
     dataset = load(DatasetConfig("lidar_kitti", str(write_lidar_kitti(tmp_path))))
     with pytest.raises(SpflowError, match=f"000000.*{cause}"):
         evaluate(lambda source, target: flow, dataset)
+
+
+def test_pairs_that_share_a_name_are_not_merged(tmp_path):
+    dataset = load(DatasetConfig("lidar_kitti", str(write_lidar_kitti(tmp_path))))
+    with pytest.raises(SpflowError, match="share a name"):
+        evaluate(zero_flow, replace(dataset, names=("a", "b", "a")))
 
 
 def test_a_name_in_a_table_stays_text():
