@@ -9,7 +9,6 @@ import numpy as np
 from spflow_jax.evaluation.scoring import protocol_samples
 from spflow_jax.labels.config import RECIPES, LabelConfig
 from spflow_jax.labels.generator import Labels, label_pair
-from spflow_jax.labels.segments import find_groups
 from spflow_jax.types import Pair, Vectors
 from tfds_builders import Dataset
 
@@ -40,6 +39,4 @@ def samples(dataset: Dataset) -> Iterator[Pair]:
 def make_labels(pair: Pair, flow: Vectors | None, config: LabelConfig) -> Labels:
     """As NumPy arrays. Without `flow`, the source is not warped."""
     flow = np.zeros_like(pair.source.points) if flow is None else flow
-    return jax.device_get(
-        _label_pair(pair.source, pair.target, flow, config, find_groups(pair.source.points, config))
-    )
+    return jax.device_get(_label_pair(pair.source, pair.target, flow, config))

@@ -28,9 +28,6 @@ class TeacherLabels(NamedTuple):
     confidence: Float[np.ndarray, "n"]
 
 
-Teaching = TeacherLabels
-
-
 class Annotation(NamedTuple):
     """What scoring by class needs to know of each source point. Methods never see it."""
 
@@ -94,12 +91,6 @@ class Dataset:
         record = self._record(index)
         labels = TeacherLabels(*(record[f"teacher_{part}"] for part in TeacherLabels._fields))
         return self._pair(record)._replace(flow=None), labels
-
-    taught = with_teacher_labels
-
-    @property
-    def has_teaching(self) -> bool:
-        return self.has_teacher_labels
 
     def annotated(self, index: int) -> tuple[Pair, Annotation | None]:
         """A pair, and the classes and masks that its protocol scores by, if it has any."""

@@ -3,9 +3,9 @@ from dataclasses import replace
 import laspy
 import numpy as np
 import pytest
-from experiments.benchmarks.bags import record_log
 from raw_files import assert_same_rows, cloud, made, write_sweeps
 
+from experiments.benchmarks.bags import record_log
 from spflow_jax.cli import main
 from spflow_jax.data.dataset import TeacherLabels
 from spflow_jax.data.synthetic import render_scene
