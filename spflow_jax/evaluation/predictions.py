@@ -34,10 +34,10 @@ def prediction_file(folder: Path, scene: str) -> Path:
 def read_prediction(path: Path, size: int) -> Vectors:
     """The (size, 3) flow in an .npz file's `flow` or in an .npy file, as float64."""
     flow = read_flow(path)["flow"]
-    if flow.shape != (size, 3) or flow.dtype.kind not in "fiu":
+    if len(flow) != size:
         raise SpflowError(
-            f"{path} holds {flow.dtype} of shape {flow.shape}, not {size} × 3 numbers. It needs one row for "
-            "each row of the raw source cloud, in its order and before any cut. Rows that are cut may be NaN."
+            f"{path} has {len(flow):,} rows, not {size:,}. It needs one for each row of the raw source "
+            "cloud, in its order and before any cut. Rows that are cut may be NaN."
         )
     # Our own files give NaN to the sensor's vehicle, whose flow in the sensor's frame is zero.
     return (np.nan_to_num(flow) if is_ours(path) else flow).astype(np.float64)

@@ -102,10 +102,10 @@ def test_perfect_predictions_score_zero_on_every_protocol(tmp_path, capsys, name
     ("files", "cause"),
     [
         ({}, "has no 000001.npz or 000001.npy"),
-        ({"000001.npy": np.zeros((59, 3))}, "not 60 × 3"),
-        ({"000001.npy": np.full((60, 3), "a")}, "not 60 × 3"),
+        ({"000001.npy": np.zeros((59, 3))}, "59 rows, not 60"),
+        ({"000001.npy": np.full((60, 3), "a")}, "numbers"),
         (
-            {"000001.npy": np.zeros((60, 3)) / 1 + np.where(np.arange(60) < 2, np.nan, 0)[:, None]},
+            {"000001.npy": np.zeros((60, 3)) + np.where(np.arange(60) < 2, np.nan, 0)[:, None]},
             "at 2 points",
         ),
         ({"000001.npy": np.zeros((60, 3)), "000001.npz": np.zeros((60, 3))}, "Remove one"),
