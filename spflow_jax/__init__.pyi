@@ -1,5 +1,17 @@
+from . import ops as ops
 from .errors import SpflowError as SpflowError
+from .evaluation.metrics import flow_metrics as flow_metrics
 from .io.clouds import read_cloud as read_cloud
+from .io.flows import read_flow as read_flow
 from .labels.pairs import pseudo_labels as pseudo_labels
+from .logs.estimation import estimate_log as estimate_log
+from .logs.replay import show_log as show_log
+from .logs.results import read_results as read_results
+from .logs.stream import Stream as Stream
 from .methods.estimation import estimate as estimate
+from .methods.result import FlowEstimate as FlowEstimate
+from .methods.result import MovingObject as MovingObject
+from .methods.rigid.config import RigidConfig as RigidConfig
+from .models.config import ModelConfig as ModelConfig
+from .models.flownet3d import FlowNet3D as FlowNet3D
 from .types import Cloud as Cloud

@@ -43,7 +43,7 @@ class RecordStore(tfds.core.ShardBasedBuilder):
 
     # The content version. Raise it when what is stored changes: a field, a cut, the scenes, the ground or
     # the teacher. Older builds are then redone.
-    VERSION = tfds.core.Version("2.0.0")
+    VERSION = tfds.core.Version("2.1.0")
 
     @staticmethod
     def shards(records: Iterator[Record], at_most: int) -> Sequence[Shard]:

@@ -1,17 +1,17 @@
 """Iterative closest surfels: the local search for one rigid motion."""
 
-import numba
 import numpy as np
 from jaxtyping import Float
 
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import Tree
 from spflow_jax.geometry.rigid import Matrix, Points
-from spflow_jax.geometry.surfaces import Surfels, match, move_surfels
+from spflow_jax.geometry.surfels import Surfels, match, move_surfels
 
 _SETTLED = 1e-3  # Metres that a step must move the body for another to follow.
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def align(
     sample: Surfels,
     weights: Float[np.ndarray, "n"],
@@ -25,9 +25,9 @@ def align(
     start: Matrix,
     expected: Matrix,
     stiffness: Float[np.ndarray, "6 6"],
-    blurs: Float[np.ndarray, "steps"],
+    scales: Float[np.ndarray, "steps"],
 ) -> tuple[Matrix, float, float]:
-    """The motion near `start` with the least cost, and that cost. It takes one step for each blur.
+    """The motion near `start` with the least cost, and that cost. It takes one step for each kernel scale.
 
     The cost has three parts. The `sample` of the body should land on the target. The target surfels
     `wanted` should lie on the moved body, unless something else explains them for `rival_costs`.
@@ -45,18 +45,18 @@ def align(
             size += (sample[i, a] - middle[0, a]) ** 2 / len(sample)
     home = move_surfels(middle, expected)[0]
     while True:
-        blur = blurs[min(step, len(blurs) - 1)]
+        scale = scales[min(step, len(scales) - 1)]
         centre = move_surfels(middle, motion)[0]
         system = np.zeros((6, 7))  # The normal equations, with the gradient as last column.
 
         moved = move_surfels(sample, motion)
-        costs, _, errors = match(moved, target, target_tree, blur)
+        costs, _, errors = match(moved, target, target_tree, scale)
         _accumulate(system, moved, centre, errors, weights, np.eye(4), 1.0)
         cost = 0.0
         for i in range(len(costs)):
             cost += weights[i] * costs[i]
 
-        costs, _, errors = match(move_surfels(wanted, _invert(motion)), body, body_tree, blur)
+        costs, _, errors = match(move_surfels(wanted, _invert(motion)), body, body_tree, scale)
         active, saving = wanted_weights.copy(), 0.0
         for i in range(len(costs)):
             saving += wanted_weights[i] * max(rival_costs[i] - costs[i], 0.0)
@@ -75,8 +75,8 @@ def align(
                 system[a, 6] += stiffness[a, b] * departure[b]
                 cost += departure[a] * stiffness[a, b] * departure[b]
             # Damping keeps a direction that the surfels leave open where it started.
-            system[a, a] += (1 if a >= 3 else size + 0.01) * 0.05 / (0.01 + blur * blur)
-        if step >= len(blurs):
+            system[a, a] += (1 if a >= 3 else size + 0.01) * 0.05 / (0.01 + scale * scale)
+        if step >= len(scales):
             return motion, cost, saving
 
         change = _solve(system)
@@ -85,12 +85,12 @@ def align(
         for a in range(3):
             travel += change[a] ** 2 * size + change[3 + a] ** 2
         step += 1
-        if travel < (_SETTLED + 0.05 * blur) ** 2:
-            while step < len(blurs) and blurs[step] == blur:
+        if travel < (_SETTLED + 0.05 * scale) ** 2:
+            while step < len(scales) and scales[step] == scale:
                 step += 1
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _accumulate(
     system: Float[np.ndarray, "6 7"],
     places: Points,
@@ -118,7 +118,7 @@ def _accumulate(
                     system[a, b] += weight * row[a] * row[b]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _solve(system: Float[np.ndarray, "6 7"]) -> Float[np.ndarray, "6"]:
     """The Gauss-Newton step. The matrix is positive definite, so elimination needs no pivoting."""
     for a in range(6):
@@ -132,7 +132,7 @@ def _solve(system: Float[np.ndarray, "6 7"]) -> Float[np.ndarray, "6"]:
     return change
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _invert(motion: Matrix) -> Matrix:
     inverse = np.eye(4)
     for a in range(3):
@@ -142,7 +142,7 @@ def _invert(motion: Matrix) -> Matrix:
     return inverse
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _advance(motion: Matrix, change: Float[np.ndarray, "6"], centre: Float[np.ndarray, "3"]) -> Matrix:
     """The motion followed by a small turn about `centre` (by Cayley's formula) and a shift."""
     squared = (change[0] ** 2 + change[1] ** 2 + change[2] ** 2) / 4

@@ -1,18 +1,18 @@
 """Giving a new label to the set of points that profits most from it, by a minimum cut."""
 
-import numba
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.segments import Graph, Rows
 
 _TINY = 1e-9
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def expand_label(
     graph: Graph,
-    ties: Float[np.ndarray, "links"],
+    potts: Float[np.ndarray, "links"],
     labels: Int[np.ndarray, "n"],
     label: int,
     rows: Rows,
@@ -20,7 +20,7 @@ def expand_label(
     slots: Int[np.ndarray, "n"],
 ) -> Bool[np.ndarray, "rows"]:
     """Which of `rows` should take `label`, when each gains `gains` by it and a link between two labels
-    costs its tie. This is the expansion move of Boykov, Veksler and Zabih (2001), solved exactly.
+    costs its Potts weight. This is the expansion move of Boykov, Veksler and Zabih (2001), solved exactly.
 
     `slots` is scratch space, all -1 before and after, so that the work depends on the rows alone.
     """
@@ -35,25 +35,25 @@ def expand_label(
     heads, room, arc = np.empty(links, np.int64), np.empty(links), 0
     for slot, i in enumerate(rows):
         for link in range(starts[i], starts[i + 1]):
-            j, tie = ends[link], ties[link]
+            j, weight = ends[link], potts[link]
             if labels[j] == label:
-                excess[slot] += tie
+                excess[slot] += weight
             elif slots[j] < 0:
-                excess[slot] -= tie * (labels[i] == labels[j])
+                excess[slot] -= weight * (labels[i] == labels[j])
             else:
                 if labels[i] != labels[j]:  # The link is paid for already, unless both ends change.
-                    tie /= 2
-                    excess[slot] += tie
+                    weight /= 2
+                    excess[slot] += weight
                 if i < j:
                     for tail, head in ((slot, slots[j]), (slots[j], slot)):
-                        heads[arc], room[arc], following[arc], first[tail] = head, tie, first[tail], arc
+                        heads[arc], room[arc], following[arc], first[tail] = head, weight, first[tail], arc
                         arc += 1
     for i in rows:
         slots[i] = -1
     return _source_side(excess, first, following, heads, room)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _source_side(
     excess: Float[np.ndarray, "nodes"],
     first: Int[np.ndarray, "nodes"],

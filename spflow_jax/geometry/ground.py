@@ -1,116 +1,162 @@
-"""Finding the ground, whichever way is up."""
+"""Finding the ground, whichever way is up. Lengths are in metres."""
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import build_tree, query_tree
 from spflow_jax.geometry.normals import fit_planes
 from spflow_jax.geometry.rigid import Points, RigidTransform, principal_frame
-from spflow_jax.geometry.segments import components, link_rows
 from spflow_jax.geometry.voxels import spread, voxel_downsample
 from spflow_jax.types import valid_rows
 
-_CELL = 0.5  # Metres, like every length here.
-_THICKNESS = 0.2  # Points this close to the ground's surface belong to it.
-_HEADROOM = 2.0  # Branches and roofs above this do not hide the ground below them.
-_STEP, _SLOPE = 0.1, 0.25  # Neighbouring ground differs in height by at most a step plus a slope.
-_FAR_SLOPE = 0.015  # Where no ground shows in between.
-_LEAST_SHARE = 0.08  # Of the occupied cells, on the ground's main plane.
-_LEAST_CELLS = 30  # More than the bonnet or roof of a car covers.
-_WIDEST_GAP = 8.0  # Between scan rings, or across a shadow.
-_FOOT = 0.1
+THICKNESS = 0.2  # Points this close to the ground's surface belong to it.
+_CELL = 0.5
+_MOST_CELLS = 1024  # Along a side of the grid. A wider scene gets larger cells.
+_HEADROOM = 1.5  # Branches and ceilings above this do not hide the ground below them.
+_STEP, _SLOPE = 0.1, 0.25  # Ground differs in height by at most a step plus a slope.
+_FAR_SLOPE = 0.02  # Where no ground shows in between.
+_WIDE = 30  # Cells: more than the roof of a car covers.
+Grid = Float[np.ndarray, "rows columns"]
 
 
 def find_ground(points: Points) -> Bool[np.ndarray, "n"]:
-    """Which points, in metres, lie on the ground. None do if the cloud shows no ground."""
-    ground = np.zeros(len(points), bool)
-    finite = valid_rows(points)
-    if finite.any():
-        points = principal_frame(points[finite]).apply(points[finite])
-        level = level_frame(points)
-        if level is not None:
-            ground[finite] = on_ground(level.apply(points))
+    """Which points lie on the ground. None do if the cloud shows no ground."""
+    ground, valid = np.zeros(len(points), bool), valid_rows(points)
+    if valid.any():
+        points = points[valid] - np.median(points[valid][::16], axis=0).astype(np.float64)
+        if (level := level_frame(points)) is not None:
+            ground[valid] = ground_heights(level.apply(points))[1]
     return ground
 
 
-def level_frame(points: Points) -> RigidTransform | None:
+def level_frame(points: Points, up: Float[np.ndarray, "3"] | None = None) -> RigidTransform | None:
     """The motion that lays the ground's main plane at z = 0 with the scene above it, if there is one.
 
-    The ground is the largest plane that has little behind it and along which the scene spreads out.
+    The ground is a large plane with little behind it. Geometry cannot tell a floor from a ceiling or a
+    corridor's wall, so a plane that faces about `up` (by default z, as for most sensors) comes first.
+    Any other must be the plane along which the scene spreads out.
     """
-    cells = voxel_downsample(points, _CELL)[0]
-    if len(cells) < _LEAST_CELLS:
+    voxels = voxel_downsample(points, _CELL)[0]
+    if len(voxels) < 1000:  # A room.
+        voxels = voxel_downsample(points, _CELL / 2)[0]
+    if len(voxels) < _WIDE:
         return None
-    sample = cells[spread(np.arange(len(cells)), 2000)]
-    normals, variances = fit_planes(cells, query_tree(build_tree(cells), sample, 10, np.inf))
-    trials = spread(np.flatnonzero(variances[:, 0] < 0.03 * variances[:, 1]), 150)
-    if not len(trials):
-        return None
-    heights = normals[trials] @ sample.T - (normals * sample)[trials].sum(1, keepdims=True)
-    support = (np.abs(heights) < _THICKNESS) & (np.abs(normals[trials] @ normals.T) > 0.95)
-    behind = np.minimum((heights > 1).sum(1), (heights < -1).sum(1))
-    # A wall has the scene in front of it, as deep as the wall is high or deeper.
-    spreads = np.linalg.eigvalsh(np.cov(sample.T))
-    low = heights.var(1) < 0.6 * spreads[1]
-    scores = (support.sum(1) - behind) * low
-    if scores.max() < max(_LEAST_SHARE * len(sample), _LEAST_CELLS):
-        return None
-    level = principal_frame(sample[support[scores.argmax()]])
-    height = level.apply(sample)[:, 2]
-    if (height < -2 * _THICKNESS).sum() > (height > 2 * _THICKNESS).sum():
-        level = RigidTransform(np.diag([1.0, -1, -1, 1])) @ level
-    return level
+    sample = voxels[spread(np.arange(len(voxels)), 1000)]
+    normals, variances = fit_planes(voxels, query_tree(build_tree(voxels), sample, 10, np.inf))
+    flat, up = variances[:, 0] < 0.03 * variances[:, 1], np.array([0.0, 0, 1]) if up is None else up
+    normals *= np.where(normals @ up < 0, -1, 1)[:, None]
+    upright = normals @ up > 0.8
+    for is_upright, least in ((True, 0.03), (False, 0.08)):
+        trials = spread(np.flatnonzero(flat & (upright | (not is_upright))), 64)
+        heights = normals[trials] @ sample.T - (normals * sample)[trials].sum(1, keepdims=True)
+        support = (np.abs(heights) < THICKNESS) & (np.abs(normals[trials] @ normals.T) > 0.95)
+        below, above = (heights < -1).sum(1), (heights > 1).sum(1)
+        if is_upright:
+            scores = (support.sum(1) - below) * (above > below)
+        else:
+            low = heights.var(1) < 0.6 * np.linalg.eigvalsh(np.cov(sample.T))[1]
+            scores = (support.sum(1) - np.minimum(below, above)) * low
+        if scores.max(initial=0) >= max(least * len(sample), 15):
+            level = principal_frame(sample[support[scores.argmax()]])
+            height = level.apply(sample)[:, 2]
+            if (height < -2 * THICKNESS).sum() > (height > 2 * THICKNESS).sum():
+                level = RigidTransform(np.diag([1.0, -1, -1, 1])) @ level
+            return level
+    return None
 
 
-def on_ground(points: Points) -> Bool[np.ndarray, "n"]:
-    """Which points lie on the ground, given in a `level_frame`. It follows slopes away from the plane."""
-    footprints, height = points * [1, 1, 0], points[:, 2]
-    columns, column = voxel_downsample(footprints, _CELL)
-    bottom, top = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
-    np.minimum.at(bottom, column, height)
-    np.maximum.at(top, column, np.where(height < bottom[column] + _HEADROOM, height, -np.inf))
-    bare = _bare_columns(columns, bottom, top - bottom < _THICKNESS)
-    if not bare.any():
-        return np.zeros(len(points), bool)
+def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndarray, "n"]]:
+    """For points in a `level_frame`, each one's height above the ground, and whether it is ground.
 
-    # Under anything that stands on it, the ground is as high as the bare ground nearby.
-    surface = (bottom + top) / 2
-    nearby = query_tree(build_tree(columns[bare]), columns[~bare], 3, _WIDEST_GAP)
-    nearby = np.where(nearby < bare.sum(), nearby, nearby[:, :1])
-    surface[~bare] = np.median(np.append(surface[bare], -np.inf)[nearby], axis=1)
-    above = height - surface[column]
-    ground = above < _THICKNESS
-
-    # A low point with more points straight above it is the foot of a wheel, a leg or a wall.
-    legs = footprints[~ground & (above < 3 * _THICKNESS)]
-    feet = np.flatnonzero(ground & ~bare[column])
-    ground[feet] = query_tree(build_tree(legs), footprints[feet], 1, _FOOT)[:, 0] == len(legs)
-    return ground
-
-
-def _bare_columns(
-    columns: Points, bottom: Float[np.ndarray, "n"], flat: Bool[np.ndarray, "n"]
-) -> Bool[np.ndarray, "n"]:
-    """The wide patches of flat columns that gentle slopes join to the main plane."""
-    own = np.arange(len(columns))[:, None]
-    neighbours = query_tree(build_tree(columns), columns, 16, _WIDEST_GAP)
-    neighbours = np.where(neighbours < len(columns), neighbours, own)
-    gaps = np.hypot(*(axis[neighbours] - axis[own] for axis in columns.T[:2]))
-    rise = (bottom[own] - bottom[neighbours]) / (_STEP + _SLOPE * gaps)
-    # Reflections put a few returns below the real ground, so two lower neighbours prove nothing.
-    low = flat & ((rise > 1).sum(1) < 3)
-    gentle = np.abs(rise) < 1
-    graph = link_rows(np.where(gentle, neighbours, own), gaps)
-    patches = components(graph, low - 1, np.full(len(columns), 3 * _CELL))
-    wide = low & (np.bincount(patches + 1)[patches + 1] >= _LEAST_CELLS)
-    regions = components(graph, low - 1, np.full(len(columns), _WIDEST_GAP))
-    bare = wide & np.isin(regions, regions[wide & (np.abs(bottom) < 2 * _THICKNESS)])
-
+    Bare ground is flat, and lies on the main plane or in wide patches that rise no more steeply than a road.
+    Elsewhere the ground is as high as the nearest bare ground.
+    """
+    low, high = np.quantile(points[::8, :2], (0.002, 0.998), axis=0)
+    size = max(_CELL, (high - low).max() / _MOST_CELLS)
+    rows, columns = ((high - low) / size).astype(int) + 3
+    cells, spots, bottom, top = _occupy(points, low - size, size, rows, columns)
+    flat = top - bottom < THICKNESS
+    surface = np.where(flat, (bottom + top) / 2, np.inf)
+    patches = _patches(surface)
+    bare = flat & ((np.bincount(patches.ravel())[patches] >= _WIDE) | (np.abs(surface) < THICKNESS))
+    bare &= surface < _envelope(np.where(bare, surface, np.inf), _SLOPE * size)[0] + THICKNESS
     # Far away the ground is short arcs of scan rings. Each joins if it is level with the ground before it.
-    for _ in range(4):
-        rows = np.flatnonzero(low & ~bare)
-        nearest = query_tree(build_tree(columns[bare]), columns[rows], 1, 3 * _WIDEST_GAP)[:, 0]
-        rows, nearest = rows[nearest < bare.sum()], np.flatnonzero(bare)[nearest[nearest < bare.sum()]]
-        gaps = np.linalg.norm(columns[rows] - columns[nearest], axis=1)
-        bare[rows] = np.abs(bottom[rows] - bottom[nearest]) < _STEP + _FAR_SLOPE * gaps
-    return bare
+    for _ in range(2):
+        distance, nearest = _envelope(np.where(bare, 0, np.inf), size)
+        heights = np.where(bare, surface, 0).ravel()[nearest]
+        bare |= flat & (np.abs(surface - heights) < _STEP + _FAR_SLOPE * np.minimum(distance, 20))
+    above = points[:, 2] - np.where(bare, surface, heights).ravel()[cells]
+    return above, (above < THICKNESS) & ~_feet(above, cells, spots, rows * columns)
+
+
+@kernel
+def _occupy(
+    points: Points, corner: Float[np.ndarray, "2"], size: float, rows: int, columns: int
+) -> tuple[Int[np.ndarray, "n"], Int[np.ndarray, "n"], Grid, Grid]:
+    """Each point's cell and its spot among 5 × 5 there, and each cell's bottom and top. The rim stays empty."""
+    cells, spots = np.empty(len(points), np.int64), np.empty(len(points), np.int64)
+    bottom, top = np.full(rows * columns, -1e9), np.full(rows * columns, 1e9)
+    for i in range(len(points)):
+        x = int(5 * min(max((points[i, 0] - corner[0]) / size, 1.0), rows - 1.01))
+        y = int(5 * min(max((points[i, 1] - corner[1]) / size, 1.0), columns - 1.01))
+        cell = cells[i] = x // 5 * columns + y // 5
+        spots[i] = x % 5 * 6 + y % 5
+        bottom[cell] = top[cell] = points[i, 2] if top[cell] == 1e9 else min(bottom[cell], points[i, 2])
+    for i in range(len(points)):
+        if points[i, 2] < bottom[cells[i]] + _HEADROOM:
+            top[cells[i]] = max(top[cells[i]], points[i, 2])
+    return cells, spots, bottom.reshape(rows, columns), top.reshape(rows, columns)
+
+
+@kernel
+def _patches(surface: Grid) -> Int[np.ndarray, "rows columns"]:
+    """Numbers the groups of touching cells of about one height from 1. Cells of infinite height get 0."""
+    rows, columns = surface.shape
+    heights = surface.reshape(-1)
+    patches, pending, count = np.zeros(len(heights), np.int64), np.empty(len(heights), np.int64), 0
+    for seed in range(len(heights)):
+        if patches[seed] or heights[seed] == np.inf:
+            continue
+        count += 1
+        patches[seed], pending[0], depth = count, seed, 1
+        while depth:
+            depth -= 1
+            cell = pending[depth]
+            for step in range(9):
+                other = cell + (step // 3 - 1) * columns + step % 3 - 1
+                if not patches[other] and abs(heights[other] - heights[cell]) < THICKNESS:
+                    patches[other], pending[depth] = count, other
+                    depth += 1
+    return patches.reshape(rows, columns)
+
+
+@kernel
+def _envelope(values: Grid, slope: float) -> tuple[Grid, Int[np.ndarray, "rows columns"]]:
+    """For each cell, the least value plus `slope` for each cell of distance, and the cell that gives it."""
+    rows, columns = values.shape
+    least, origins = values.reshape(-1).copy(), np.arange(values.size)
+    for way in (1, -1):
+        for number in range(columns + 1, values.size):
+            cell = number if way == 1 else values.size - 1 - number
+            if 0 < cell % columns < columns - 1:
+                best, giver = least[cell], cell
+                for back, length in ((columns + 1, 1.4), (columns, 1.0), (columns - 1, 1.4), (1, 1.0)):
+                    value = least[cell - way * back] + slope * length
+                    best, giver = (value, cell - way * back) if value < best else (best, giver)
+                least[cell], origins[cell] = best, origins[giver]
+    return least.reshape(rows, columns), origins.reshape(rows, columns)
+
+
+@kernel
+def _feet(
+    above: Float[np.ndarray, "n"], cells: Int[np.ndarray, "n"], spots: Int[np.ndarray, "n"], count: int
+) -> Bool[np.ndarray, "n"]:
+    """A low point with more points straight above it is the foot of a wheel, a leg or a wall."""
+    legs, feet = np.zeros(count, np.int64), np.empty(len(above), np.bool_)
+    for i in range(len(above)):
+        if THICKNESS <= above[i] < 3 * THICKNESS:
+            legs[cells[i]] |= 1 << spots[i]
+    for i in range(len(above)):
+        feet[i] = legs[cells[i]] >> spots[i] & 1
+    return feet

@@ -2,119 +2,127 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
 
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.rigid import Points
 
-_LEAF = 12
-_DEEPEST = 64
+_LEAF = 32
+_DEEPEST = 128
+_ROW_BITS = 2**24 - 1  # A candidate is one integer: the bits of its squared distance, ending in its row.
 
 
 class Tree(NamedTuple):
-    """Node 1 is the root and node i has children 2i and 2i + 1, each with half of its points."""
+    """Node 0 is the root. Each node is cut at the middle of its box's longest side."""
 
-    points: Points  # In leaf order.
+    columns: Float[np.ndarray, "3 n"]  # The points, in leaf order.
     rows: Int[np.ndarray, "n"]  # The row that each of those had.
     boxes: Float[np.ndarray, "nodes 6"]  # Lower corner, then upper corner.
-    spans: Int[np.ndarray, "nodes 2"]
+    spans: Int[
+        np.ndarray, "nodes 4"
+    ]  # Start, stop, the first of two children (0 for a leaf), and the axis cut.
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def build_tree(points: Points) -> Tree:
-    leaves = 1
-    while leaves * _LEAF < len(points):
-        leaves *= 2
+    """The tree of up to 16 million points."""
     points, rows = points.copy(), np.arange(len(points))
-    boxes, spans = np.empty((2 * leaves, 6)), np.zeros((2 * leaves, 2), np.int64)
-    spans[1, 1] = len(points)
-    for node in range(1, 2 * leaves):
-        start, stop = spans[node, 0], spans[node, 1]
-        widest = 0
-        for axis in range(3):
-            low, high = np.inf, -np.inf
-            for i in range(start, stop):
-                low, high = min(low, points[i, axis]), max(high, points[i, axis])
-            boxes[node, axis], boxes[node, 3 + axis] = low, high
-            if high - low > boxes[node, 3 + widest] - boxes[node, widest]:
-                widest = axis
-        if node < leaves:
-            middle = (start + stop) // 2
-            _partition(points, rows, widest, start, stop - 1, middle)
-            spans[2 * node, 0], spans[2 * node, 1] = start, middle
-            spans[2 * node + 1, 0], spans[2 * node + 1, 1] = middle, stop
-    return Tree(points, rows, boxes, spans)
-
-
-@numba.njit(cache=True, nogil=True)
-def _partition(points: Points, rows: Int[np.ndarray, "n"], axis: int, low: int, high: int, rank: int) -> None:
-    """Hoare's selection: afterwards no row before `rank` lies beyond any row from `rank` on."""
-    while low < high:
-        pivot, i, j = points[rank, axis], low, high
-        while i <= j:
-            while points[i, axis] < pivot:
-                i += 1
-            while points[j, axis] > pivot:
-                j -= 1
-            if i <= j:
-                rows[i], rows[j] = rows[j], rows[i]
+    boxes, spans = np.empty((2 * len(points) + 1, 6)), np.empty((2 * len(points) + 1, 4), np.uint32)
+    depths = np.zeros(len(spans), np.uint8)
+    spans[0, 0], spans[0, 1] = 0, len(points)
+    node, count = 0, 1
+    while node < count:
+        start, stop = np.int64(spans[node, 0]), np.int64(spans[node, 1])
+        x0 = y0 = z0 = np.inf
+        x1 = y1 = z1 = -np.inf
+        for i in range(start, stop):
+            x, y, z = points[i, 0], points[i, 1], points[i, 2]
+            x0, y0, z0, x1, y1, z1 = min(x0, x), min(y0, y), min(z0, z), max(x1, x), max(y1, y), max(z1, z)
+        for side, bound in enumerate((x0, y0, z0, x1, y1, z1)):
+            boxes[node, side] = bound
+        spans[node, 2] = 0
+        if stop - start > _LEAF:
+            axis = 0 if x1 - x0 >= max(y1 - y0, z1 - z0) else 1 if y1 - y0 >= z1 - z0 else 2
+            cut, middle = (boxes[node, axis] + boxes[node, 3 + axis]) / 2, start
+            for i in range(start, stop):  # Swapping every time spares the branch.
+                below = points[i, axis] < cut
+                rows[i], rows[middle] = rows[middle], rows[i]
                 for a in range(3):
-                    points[i, a], points[j, a] = points[j, a], points[i, a]
-                i, j = i + 1, j - 1
-        if j < rank:
-            low = i
-        if rank < i:
-            high = j
+                    points[i, a], points[middle, a] = points[middle, a], points[i, a]
+                middle += below
+            if middle in (start, stop) or depths[node] > _DEEPEST // 2:
+                middle = (start + stop) // 2
+            spans[count, 0], spans[count, 1] = start, middle
+            spans[count + 1, 0], spans[count + 1, 1] = middle, stop
+            depths[count] = depths[count + 1] = depths[node] + 1
+            spans[node, 2], spans[node, 3] = count, axis
+            count += 2
+        node += 1
+    return Tree(points.T.copy(), rows, boxes[:count].copy(), spans[:count].copy())
 
 
-@numba.njit(inline="always")
-def _gap(boxes: Float[np.ndarray, "nodes 6"], node: int, x: float, y: float, z: float) -> float:
-    """The squared distance from a point to a node's box."""
-    dx = max(boxes[node, 0] - x, x - boxes[node, 3], 0.0)
-    dy = max(boxes[node, 1] - y, y - boxes[node, 4], 0.0)
-    dz = max(boxes[node, 2] - z, z - boxes[node, 5], 0.0)
-    return dx * dx + dy * dy + dz * dz
-
-
-@numba.njit(cache=True, nogil=True)
+@kernel
 def query_tree(tree: Tree, queries: Points, k: int, radius: float) -> Int[np.ndarray, "q k"]:
     """The rows of each query's k nearest points within `radius`, nearest first.
 
-    Absent neighbours get the number of points, as in SciPy.
+    Absent neighbours get the number of points, as in SciPy. Distances that agree to eight digits tie, and
+    the lower row wins.
     """
-    points, rows, boxes, spans = tree
-    found, best = np.full((len(queries), k), len(points)), np.empty(k)
-    pending, gaps = np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST)
+    columns, rows, boxes, spans = tree
+    found, best, keys = (
+        np.empty((len(queries), k), np.int64),
+        np.empty(k, np.int64),
+        np.empty(_LEAF, np.int64),
+    )
+    pending, gaps = np.empty(_DEEPEST, np.uint32), np.empty(_DEEPEST)
+    nobody, one = np.float64(min(radius * radius, 1e300)).view(np.int64) & ~_ROW_BITS, np.uint32(1)
     for query in range(len(queries)):
         x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
-        bound, filled, depth = radius * radius, 0, 1
-        pending[0], gaps[0] = 1, 0.0
+        for slot in range(k):
+            best[slot] = nobody
+        last, bound, depth = nobody, radius * radius, 1
+        pending[0], gaps[0] = 0, 0.0
         while depth:
             depth -= 1
-            node, gap = pending[depth], gaps[depth]
-            while gap < bound and 2 * node < len(boxes):
-                left, right = _gap(boxes, 2 * node, x, y, z), _gap(boxes, 2 * node + 1, x, y, z)
-                node, gap = 2 * node + (right < left), min(left, right)
-                pending[depth], gaps[depth] = node ^ 1, max(left, right)
-                depth += max(left, right) < bound
-            if not gap < bound:
+            node = pending[depth]
+            if not gaps[depth] < bound:
                 continue
-            for i in range(spans[node, 0], spans[node, 1]):
-                squared = (points[i, 0] - x) ** 2 + (points[i, 1] - y) ** 2 + (points[i, 2] - z) ** 2
-                if squared < bound:
-                    slot = min(filled, k - 1)
-                    while slot and best[slot - 1] > squared:
-                        best[slot], found[query, slot] = best[slot - 1], found[query, slot - 1]
-                        slot -= 1
-                    best[slot], found[query, slot] = squared, rows[i]
-                    filled += 1
-                    if filled >= k:
-                        bound = best[k - 1]
+            dx = max(boxes[node, 0] - x, x - boxes[node, 3], 0.0)
+            dy = max(boxes[node, 1] - y, y - boxes[node, 4], 0.0)
+            dz = max(boxes[node, 2] - z, z - boxes[node, 5], 0.0)
+            if not dx * dx + dy * dy + dz * dz < bound:
+                continue
+            while spans[node, 2]:
+                child, axis = spans[node, 2], spans[node, 3]
+                beyond_first = queries[query, axis] - boxes[child, axis + np.uint32(3)]
+                before_second = boxes[child + one, axis] - queries[query, axis]
+                second = np.uint32(beyond_first > before_second)
+                pending[depth], gaps[depth] = child + one - second, max(beyond_first, before_second, 0.0) ** 2
+                depth += gaps[depth] < bound
+                node = np.uint32(child + second)
+            start, count = np.uint64(spans[node, 0]), np.uint64(0)
+            for i in range(start, np.uint64(spans[node, 1])):
+                squared = (columns[0, i] - x) ** 2 + (columns[1, i] - y) ** 2 + (columns[2, i] - z) ** 2
+                key = np.float64(squared).view(np.int64) & ~_ROW_BITS | rows[i]
+                if k == 1:
+                    last = min(last, key)
+                else:
+                    keys[count] = key
+                    count += np.uint64(key < last)
+            for i in range(count):
+                key = keys[i]
+                for slot in range(k):  # A sorted insertion without branches.
+                    best[slot], key = min(best[slot], key), max(best[slot], key)
+                last = best[k - 1]
+            bound = np.int64(last).view(np.float64)
+        best[k - 1] = last
+        for slot in range(k):
+            found[query, slot] = best[slot] & _ROW_BITS if 0 <= best[slot] < nobody else len(rows)
     return found
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def rows_around(tree: Tree, points: Points, margin: float) -> Int[np.ndarray, "found"]:
     """The rows that lie in the bounding box of `points`, grown by `margin` on every side."""
     low, high = np.full(3, np.inf), np.full(3, -np.inf)
@@ -122,21 +130,21 @@ def rows_around(tree: Tree, points: Points, margin: float) -> Int[np.ndarray, "f
         for a in range(3):
             low[a], high[a] = min(low[a], points[i, a] - margin), max(high[a], points[i, a] + margin)
     own, rows, boxes, spans = tree
-    found, count = np.empty(len(own), np.int64), 0
-    pending, depth = np.ones(_DEEPEST, np.int64), 1
+    found, count = np.empty(len(rows) + 1, np.int64), 0
+    pending, depth = np.zeros(_DEEPEST, np.int64), 1
     while depth:
         depth -= 1
         node, overlaps = pending[depth], True
         for a in range(3):
             overlaps &= boxes[node, a] <= high[a] and boxes[node, 3 + a] >= low[a]
-        if overlaps and 2 * node < len(boxes):
-            pending[depth], pending[depth + 1] = 2 * node + 1, 2 * node
+        if overlaps and spans[node, 2]:
+            pending[depth], pending[depth + 1] = spans[node, 2] + 1, spans[node, 2]
             depth += 2
         elif overlaps:
             for i in range(spans[node, 0], spans[node, 1]):
                 inside = True
                 for a in range(3):
-                    inside &= low[a] <= own[i, a] <= high[a]
+                    inside &= low[a] <= own[a, i] <= high[a]
                 found[count] = rows[i]
                 count += inside
     return found[:count].copy()

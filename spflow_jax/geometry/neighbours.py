@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
 
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import build_tree, query_tree
 
 _LARGEST_MISMATCH = 1.0  # Metres. Points that leave the view have no partner at any distance.
@@ -41,7 +41,7 @@ def ball_query(
     return _ball(np.ascontiguousarray(centres, np.float32), x, y, z, np.float32(radius**2), k)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _ball(
     centres: Float[np.ndarray, "q 3"],
     x: Float[np.ndarray, "n"],

@@ -1,9 +1,10 @@
 """Surface normals by principal component analysis."""
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
+
+from spflow_jax.geometry.compiled import kernel
 
 _QUERIES_AT_ONCE = 65_536
 
@@ -29,7 +30,7 @@ def estimate_normals(
     return normals
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def fit_planes(
     points: Float[np.ndarray, "n 3"], rows: Int[np.ndarray, "q k"]
 ) -> tuple[Float[np.ndarray, "q 3"], Float[np.ndarray, "q 3"]]:
@@ -38,52 +39,62 @@ def fit_planes(
     Rows of n or more are absent neighbours, as SciPy's KD-tree marks them.
     """
     normals, variances = np.empty((len(rows), 3)), np.empty((len(rows), 3))
-    scatter, axes, total, offset = np.empty((3, 3)), np.empty((3, 3)), np.empty(3), np.empty(3)
     for query in range(len(rows)):
-        scatter[:], total[:], count = 0.0, 0.0, 0
-        for row in rows[query]:
+        first, count = min(rows[query, 0], len(points) - 1), 1e-30
+        x = y = z = xx = yy = zz = xy = xz = yz = 0.0
+        for slot in range(rows.shape[1]):
+            row = rows[query, slot]
             if row < len(points):
-                count += 1
-                for a in range(3):
-                    offset[a] = points[row, a] - points[rows[query, 0], a]
-                    total[a] += offset[a]
-                    for b in range(a + 1):
-                        scatter[a, b] += offset[a] * offset[b]
-        count = max(count, 1)
-        for a in range(3):
-            for b in range(a + 1):
-                scatter[a, b] = scatter[b, a] = (scatter[a, b] - total[a] * total[b] / count) / count
-        _diagonalise(scatter, axes)
-        least, most = 2, 0
-        for a in range(3):
-            least = a if scatter[a, a] < scatter[least, least] else least
-            most = a if scatter[a, a] > scatter[most, most] else most
-        for slot, a in enumerate((least, 3 - least - most, most)):
-            variances[query, slot] = max(scatter[a, a], 0.0)
-            normals[query, slot] = axes[slot, least]
+                a, b = points[row, 0] - points[first, 0], points[row, 1] - points[first, 1]
+                c = points[row, 2] - points[first, 2]
+                x, y, z, count = x + a, y + b, z + c, count + 1
+                xx, yy, zz, xy, xz, yz = (
+                    xx + a * a,
+                    yy + b * b,
+                    zz + c * c,
+                    xy + a * b,
+                    xz + a * c,
+                    yz + b * c,
+                )
+        x, y, z = x / count, y / count, z / count
+        xx, yy, zz = xx / count - x * x, yy / count - y * y, zz / count - z * z
+        xy, xz, yz = xy / count - x * y, xz / count - x * z, yz / count - y * z
+        least, most = _extreme_eigenvalues(xx, yy, zz, xy, xz, yz)
+        variances[query, 0], variances[query, 2] = max(least, 0.0), most
+        variances[query, 1] = max(xx + yy + zz - least - most, 0.0)
+        normal = _null_vector(xx - least, yy - least, zz - least, xy, xz, yz)
+        normals[query, 0], normals[query, 1], normals[query, 2] = normal
     return normals, variances
 
 
-@numba.njit(cache=True, nogil=True)
-def _diagonalise(matrix: Float[np.ndarray, "3 3"], axes: Float[np.ndarray, "3 3"]) -> None:
-    """Jacobi rotations in place: LAPACK costs more to call than this size needs. Columns of `axes` follow."""
-    axes[:] = 0.0
-    axes[0, 0] = axes[1, 1] = axes[2, 2] = 1.0
-    negligible = 1e-12 * (matrix[0, 0] + matrix[1, 1] + matrix[2, 2])
-    for _ in range(5):
-        for p, q, r in ((0, 1, 2), (0, 2, 1), (1, 2, 0)):
-            if abs(matrix[p, q]) <= abs(negligible):
-                continue
-            half = (matrix[q, q] - matrix[p, p]) / (2 * matrix[p, q])
-            tan = np.copysign(1.0, half) / (abs(half) + np.sqrt(half * half + 1))
-            cos = 1 / np.sqrt(tan * tan + 1)
-            sin = tan * cos
-            matrix[p, p] -= tan * matrix[p, q]
-            matrix[q, q] += tan * matrix[p, q]
-            matrix[p, q] = matrix[q, p] = 0.0
-            rp, rq = matrix[r, p], matrix[r, q]
-            matrix[r, p] = matrix[p, r] = cos * rp - sin * rq
-            matrix[r, q] = matrix[q, r] = sin * rp + cos * rq
-            for a in range(3):
-                ap, aq = axes[a, p], axes[a, q]
-                axes[a, p], axes[a, q] = cos * ap - sin * aq, sin * ap + cos * aq
+@kernel
+def _extreme_eigenvalues(
+    xx: float, yy: float, zz: float, xy: float, xz: float, yz: float
+) -> tuple[float, float]:
+    """Of a symmetric matrix, by the trigonometric solution of its cubic. LAPACK costs more just to call."""
+    mean = (xx + yy + zz) / 3
+    xx, yy, zz = xx - mean, yy - mean, zz - mean
+    size = np.sqrt((xx * xx + yy * yy + zz * zz + 2 * (xy * xy + xz * xz + yz * yz)) / 6) + 1e-60
+    determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
+    angle = np.arccos(min(max(determinant / (2 * size**3), -1.0), 1.0)) / 3
+    return mean - size * (np.cos(angle) + np.sqrt(3.0) * np.sin(angle)), mean + 2 * size * np.cos(angle)
+
+
+@kernel
+def _null_vector(
+    xx: float, yy: float, zz: float, xy: float, xz: float, yz: float
+) -> tuple[float, float, float]:
+    """A unit vector that a singular symmetric matrix takes to zero: the longest cross product of two rows."""
+    x, y, z, longest = 0.0, 0.0, 1.0, 1e-18 * (xx + yy + zz) ** 4
+    crosses = (
+        (xy * yz - xz * yy, xz * xy - xx * yz, xx * yy - xy * xy),
+        (xy * zz - xz * yz, xz * xz - xx * zz, xx * yz - xy * xz),
+        (yy * zz - yz * yz, yz * xz - xy * zz, xy * yz - yy * xz),
+    )
+    for a, b, c in crosses:
+        if a * a + b * b + c * c > longest:
+            x, y, z, longest = a, b, c, a * a + b * b + c * c
+    if x == 0 and y == 0 and zz > 0.1 * (xx + yy + zz):  # The points are on a line: any normal to it will do.
+        x, y, z = 0.0, zz, -yz
+    length = np.sqrt(x * x + y * y + z * z)
+    return x / length, y / length, z / length

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from scipy.spatial.transform import Rotation
 
 from spflow_jax.types import HostOrDevice
 
@@ -48,6 +49,11 @@ class RigidTransform(NamedTuple):
     def shifted(self, offset: Float[np.ndarray, "3"]) -> "RigidTransform":
         """This motion, then a translation."""
         return RigidTransform.of(self.rotation, self.translation + offset)
+
+    def scaled(self, share: float) -> "RigidTransform":
+        """The motion of `share` times as long at the same pace, to first order in the turn."""
+        turn = Rotation.from_matrix(self.rotation).as_rotvec()
+        return RigidTransform.of(Rotation.from_rotvec(share * turn).as_matrix(), share * self.translation)
 
     def __matmul__(self, first: "RigidTransform") -> "RigidTransform":
         return RigidTransform(self.matrix @ first.matrix)

@@ -1,8 +1,9 @@
 """Choosing rows of a cloud."""
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
+
+from spflow_jax.geometry.compiled import kernel
 
 _BLOCK = 128
 
@@ -29,7 +30,7 @@ def farthest_points(points: Float[np.ndarray, "n 3"], count: int) -> Int[np.ndar
     return _farthest(columns, columns.take(rows, axis=1), rows.astype(np.int32), axis, count)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _farthest(
     columns: Float[np.ndarray, "3 n"],
     blocks: Float[np.ndarray, "3 blocks size"],

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import build_tree, query_tree
-from spflow_jax.geometry.surfaces import Surface
+from spflow_jax.geometry.rigid import Points
+from spflow_jax.geometry.surfels import Surface
 from spflow_jax.geometry.voxels import voxel_ids
 
 Rows = Int[np.ndarray, "rows"]
@@ -21,18 +22,36 @@ class Graph(NamedTuple):
     lengths: Float[np.ndarray, "links"]
 
 
-def link_points(surface: Surface, free: Bool[np.ndarray, "n"]) -> Graph:
-    """Links the `free` points to their neighbours, and sparsely across the gaps in a scanned object."""
-    rows = np.flatnonzero(free)
-    hubs = rows[np.unique(voxel_ids(surface.points[rows], 0.4), return_index=True)[1]]
-    far = query_tree(build_tree(surface.points[hubs]), surface.points[hubs], 9, 1.5)[:, 1:]
-    near = surface.neighbours[rows, 1:7]
-    first = np.concatenate([np.repeat(rows, near.shape[1]), np.repeat(hubs, far.shape[1])])
-    second = np.concatenate([near.ravel(), np.append(hubs, len(free))[far].ravel()])
-    keep = np.append(free, False)[second]
-    first, second = first[keep], second[keep]
-    lengths = np.linalg.norm(surface.points[first] - surface.points[second], axis=1)
-    return _both_ways(len(free), first, second, lengths)
+def link_surfels(surface: Surface, count: int) -> Graph:
+    """Links the first `count` surfels to their neighbours, and sparsely across the gaps in a scanned object."""
+    points = surface.points[:count]
+    voxels = voxel_ids(points, 0.4)
+    hubs = np.empty(voxels.max(initial=-1) + 1, int)
+    hubs[voxels] = np.arange(count)
+    far = query_tree(build_tree(points[hubs]), points[hubs], 9, 1.5)
+    links = _links(points, surface.neighbours, hubs, far)
+    return _both_ways(len(surface.points), *links)
+
+
+@kernel
+def _links(
+    points: Points, near: Int[np.ndarray, "n k"], hubs: Rows, far: Int[np.ndarray, "hubs j"]
+) -> tuple[Rows, Rows, Float[np.ndarray, "rows"]]:
+    ends, count = np.empty((2, 6 * len(points) + far.size), np.int64), 0
+    for i in range(len(points)):
+        for slot in range(1, 7):
+            ends[0, count], ends[1, count] = i, near[i, slot]
+            count += near[i, slot] < len(points)
+    for hub in range(len(hubs)):
+        for slot in range(1, far.shape[1]):
+            ends[0, count], ends[1, count] = hubs[hub], hubs[min(far[hub, slot], len(hubs) - 1)]
+            count += far[hub, slot] < len(hubs)
+    lengths = np.empty(count)
+    for link in range(count):
+        i, j = ends[0, link], ends[1, link]
+        x, y, z = points[i, 0] - points[j, 0], points[i, 1] - points[j, 1], points[i, 2] - points[j, 2]
+        lengths[link] = np.sqrt(x * x + y * y + z * z)
+    return ends[0, :count], ends[1, :count], lengths
 
 
 def link_rows(neighbours: Int[np.ndarray, "n k"], lengths: Float[np.ndarray, "n k"]) -> Graph:
@@ -41,7 +60,7 @@ def link_rows(neighbours: Int[np.ndarray, "n k"], lengths: Float[np.ndarray, "n 
     return _both_ways(count, np.repeat(np.arange(count), k), neighbours.ravel(), lengths.ravel())
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _both_ways(count: int, first: Rows, second: Rows, lengths: Float[np.ndarray, "rows"]) -> Graph:
     starts = np.zeros(count + 1, np.int64)
     for link in range(len(first)):
@@ -57,7 +76,7 @@ def _both_ways(count: int, first: Rows, second: Rows, lengths: Float[np.ndarray,
     return graph
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def components(
     graph: Graph, kinds: Int[np.ndarray, "n"], gaps: Float[np.ndarray, "n"]
 ) -> Int[np.ndarray, "n"]:
@@ -83,13 +102,6 @@ def components(
     return groups
 
 
-def split_surface(
-    surface: Surface, graph: Graph, kinds: Int[np.ndarray, "n"], gap: float
-) -> Int[np.ndarray, "n"]:
-    """`components` with gaps of `gap` metres, or wider where the surface is sampled more sparsely."""
-    return components(graph, kinds, np.maximum(gap, 1.5 * surface.spacing))
-
-
 def links_of(graph: Graph, rows: Rows) -> Int[np.ndarray, "found"]:
     """The links that leave these rows."""
     counts = graph.starts[rows + 1] - graph.starts[rows]
@@ -104,9 +116,9 @@ def members(groups: Int[np.ndarray, "n"], least: int = 1) -> list[Rows]:
     return [rows[stops[group] - sizes[group] : stops[group]] for group in np.flatnonzero(sizes >= least)]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def diffuse(
-    graph: Graph, ties: Float[np.ndarray, "links"], values: Float[np.ndarray, "n"]
+    graph: Graph, weights: Float[np.ndarray, "links"], values: Float[np.ndarray, "n"]
 ) -> Float[np.ndarray, "n"]:
     """Each value averaged with those that it is linked to."""
     starts, ends, _ = graph
@@ -114,7 +126,7 @@ def diffuse(
     for i in range(len(values)):
         total, weight = 1e-3 * values[i], 1e-3
         for link in range(starts[i], starts[i + 1]):
-            total += ties[link] * values[ends[link]]
-            weight += ties[link]
+            total += weights[link] * values[ends[link]]
+            weight += weights[link]
         result[i] = total / weight
     return result

@@ -3,11 +3,14 @@
 from pathlib import Path
 
 from spflow_jax.errors import SpflowError, unknown_name
+from spflow_jax.methods.protocol import ScanMethod
 from spflow_jax.plugins import resolve
 from spflow_jax.types import FlowMethod
 
+Method = FlowMethod | ScanMethod
+
 METHODS = {
-    "rigid": "spflow_jax.methods.rigid.pipeline.fit_scene",
+    "rigid": "spflow_jax.methods.rigid.pipeline.rigid_motion",
     "network": "spflow_jax.methods.network.load_network",
     "plga": "spflow_jax.labels.pairs.plga_flow",
     "icp": "spflow_jax.methods.baselines.icp.icp_flow",
@@ -27,7 +30,12 @@ def method_name(method: str | None, checkpoint: str | Path | None) -> str:
     return name
 
 
-def find_method(name: str, checkpoint: str | Path | None, axes: str | None) -> FlowMethod:
-    """The function behind a name, for clouds in the frame `axes`. Only a network depends on the frame."""
+def find_method(method: str | Method | None, checkpoint: str | Path | None, axes: str | None) -> Method:
+    """The method that the options ask for, for clouds in the frame `axes`. A method stands for itself."""
+    if method is not None and not isinstance(method, str):
+        return method
+    name = method_name(method, checkpoint)
     found = resolve(METHODS.get(name, name), "method")
+    if not (callable(found) or isinstance(found, ScanMethod)):
+        raise SpflowError(f"The method '{name}' is not a function from two clouds to their flow.")
     return found(checkpoint, axes) if name == "network" else found

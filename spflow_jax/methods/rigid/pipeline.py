@@ -1,26 +1,34 @@
-"""The `rigid` method: the static scene's motion, a rigid motion for each mover, then what bends."""
+"""The `rigid` method: a rigid motion for the static scene, and one for each moving object."""
 
-from spflow_jax.geometry.rigid import RigidTransform
+import numpy as np
+
 from spflow_jax.geometry.segments import members
-from spflow_jax.methods.result import SceneMotion
-from spflow_jax.methods.rigid.background import find_background
-from spflow_jax.methods.rigid.bodies import BodyFinder
-from spflow_jax.methods.rigid.explanation import Explanation
-from spflow_jax.methods.rigid.mimics import drop_mimics
-from spflow_jax.methods.rigid.remainder import bend, merge_fragments
-from spflow_jax.methods.rigid.scans import ScanPair
+from spflow_jax.methods.protocol import ScanMethod, ScanPair, SceneMotion
+from spflow_jax.methods.rigid.ego import refit_ego
+from spflow_jax.methods.rigid.objects import ObjectFinder
+from spflow_jax.methods.rigid.scene import STATIC, Scene
 
 
-def fit_scene(
-    pair: ScanPair, ego: RigidTransform | None = None, guess: RigidTransform | None = None
-) -> SceneMotion:
-    """A known `ego` motion is used as it is; a `guess` is one more place to start looking for it."""
-    scene = Explanation(pair, ego or find_background(pair, guess))
-    BodyFinder(scene).solve(keep_background=ego is not None)
-    merge_fragments(scene)
-    drop_mimics(scene)
-    points, cells = pair.source.points, pair.source.cells
-    flow, labels = bend(scene)[cells], scene.labels[cells]
-    for rows in members(labels):
-        flow[rows] += scene.motions[labels[rows[0]]].flow(points[rows])
-    return SceneMotion(flow, scene.background, scene.labels)
+@ScanMethod
+def rigid_motion(pair: ScanPair) -> SceneMotion:
+    """Starts from a static scene, and adds the objects that lower the energy of docs/estimator.md."""
+    source, config = pair.source, pair.config
+    scene = Scene(source, pair.witnesses)
+    finder = ObjectFinder(scene, pair.tracks, config)
+    for gap, growth in ((config.segment_gap, 3), (0.6 * config.segment_gap, 0))[: 1 + scene.is_blind]:
+        finder.search(gap, growth)
+        if scene.is_blind:
+            static = np.append(scene.labels, STATIC) == STATIC
+            scene.motions[STATIC] = refit_ego(
+                source, scene.target, scene.ego, [static[:-1], static[scene.claims]]
+            )
+            finder.regroup()
+            scene.rematch()
+    labels, residual = scene.labels[source.voxels], np.zeros(source.points.shape)
+    moving = np.flatnonzero(labels)
+    for rows in members(labels[moving]):
+        points = source.points[moving[rows]]
+        residual[moving[rows]] = scene.motions[labels[moving[rows[0]]]].apply(points) - scene.ego.apply(
+            points
+        )
+    return SceneMotion(scene.ego, residual, scene.labels, scene.costs)

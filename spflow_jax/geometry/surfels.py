@@ -6,13 +6,14 @@ the scan pattern from passing for motion, while the rims still show where a surf
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import Tree, build_tree, query_tree
 from spflow_jax.geometry.normals import fit_planes
 from spflow_jax.geometry.rigid import Matrix, Points
+from spflow_jax.geometry.threads import together
 from spflow_jax.geometry.voxels import voxel_downsample
 
 MATCH_RADIUS = 1.0  # Metres. A point with nothing this near has no partner.
@@ -24,11 +25,13 @@ _ACROSS, _RADIUS, _RIM = 6, 7, 8
 
 _NEIGHBOURS = 10
 _NOISE = 0.015  # Metres, of a LiDAR's range.
-_WIDER_CELLS = (0.4, 1.2)  # Metres, for the views that look past a scan line.
+_WIDER_VOXELS = (0.4, 1.2)  # Metres, for the views that look past a scan line.
 _UNKNOWN = 0.3  # The thickness and radius of a surfel whose surface no view shows.
 
 
 class Surface(NamedTuple):
+    """A scan's surfels, with what searching and segmenting them needs."""
+
     surfels: Surfels
     tree: Tree
     points: Points
@@ -44,11 +47,6 @@ class Surface(NamedTuple):
     def thickness(self) -> Float[np.ndarray, "n"]:
         return np.sqrt(self.surfels[:, _ACROSS])
 
-    def facing(self, rows: Int[np.ndarray, "k"], travel: Points) -> float:
-        """The share of these surfels that their travel takes through their plane more than along it."""
-        through = np.abs(np.einsum("ij,ij->i", self.normals[rows], travel))
-        return float((through > np.linalg.norm(travel, axis=1).mean() / 2).mean())
-
 
 def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Surface:
     """Surfels for a cloud in metres that has no more than a point every few centimetres.
@@ -56,21 +54,25 @@ def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Sur
     With `up`, the cloud is taken for a LiDAR sweep, whose level lines are the scanner's, not the scene's.
     """
     points = np.ascontiguousarray(points, np.float64)
-    tree = build_tree(points)
-    neighbours = query_tree(tree, points, _NEIGHBOURS, 2.0)
-    present = np.where(neighbours < len(points), neighbours, neighbours[:, :1])
-    normals, variances = fit_planes(points, neighbours)
+    tree, half = build_tree(points), len(points) // 2
+
+    def fit(queries: Points) -> tuple[np.ndarray, ...]:
+        neighbours = query_tree(tree, queries, _NEIGHBOURS, 2.0)
+        return neighbours, *fit_planes(points, neighbours)
+
+    halves = together(lambda: fit(points[:half]), lambda: fit(points[half:]))
+    neighbours, normals, variances = map(np.concatenate, zip(*halves, strict=True))
     across, radii = variances[:, 0].copy(), 0.8 * np.sqrt(variances[:, 1] + variances[:, 2])
+    rise, spacing = _extents(points, neighbours, np.zeros(3) if up is None else np.array(up))
 
     # Neighbours along one scan line say nothing of the surface, so a wider view finds the next line.
-    level, vague = np.zeros((2, len(points)), bool)
-    if up is not None:
-        level = (points @ up)[present].var(1) <= 0.12 * variances[:, 2]
+    level, vague = (rise <= 0.12 * variances[:, 2]) & (up is not None), np.zeros(len(points), bool)
     rows = np.flatnonzero(_is_linear(variances) if up is None else level)
-    for size in _WIDER_CELLS:
-        coarse = voxel_downsample(points, size)[0]
-        around = query_tree(build_tree(coarse), points[rows], _NEIGHBOURS, 7 * size)
-        wide_normals, wide = fit_planes(coarse, around)
+    for size in _WIDER_VOXELS:
+        coarse, voxels = voxel_downsample(points, size)
+        needed, slots = np.unique(voxels[rows], return_inverse=True)
+        around = query_tree(build_tree(coarse), coarse[needed], _NEIGHBOURS, 7 * size)
+        wide_normals, wide = (values[slots] for values in fit_planes(coarse, around))
         use = ~_is_linear(wide) & (level[rows] | (wide[:, 0] < 0.05 * wide[:, 1]))
         normals[rows[use]], across[rows[use]] = wide_normals[use], wide[use, 0]
         radii[rows[use]] = np.maximum(radii[rows[use]], np.sqrt(wide[use, 1]))
@@ -80,7 +82,6 @@ def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Sur
     if up is not None:
         vague |= level & (np.abs(normals @ up) > 0.9)
     surfels = np.column_stack([points, normals, across + _NOISE**2, radii, (0.6 * radii) ** 2 + _NOISE**2])
-    spacing = np.linalg.norm(points[present[:, 3]] - points, axis=1)
     return Surface(surfels, tree, points, neighbours, spacing, vague)
 
 
@@ -88,7 +89,26 @@ def _is_linear(variances: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, "n"]:
     return variances[:, 1] <= 0.05 * variances[:, 2]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
+def _extents(
+    points: Points, neighbours: Int[np.ndarray, "n k"], up: Float[np.ndarray, "3"]
+) -> tuple[Float[np.ndarray, "n"], Float[np.ndarray, "n"]]:
+    """The variance of each neighbourhood along `up`, and the distance to the third neighbour."""
+    rise, spacing, k = np.empty(len(points)), np.zeros(len(points)), neighbours.shape[1]
+    for i in range(len(points)):
+        total, squares = 0.0, 0.0
+        for slot in range(1, k):
+            j = neighbours[i, slot] if neighbours[i, slot] < len(points) else i
+            x, y, z = points[j, 0] - points[i, 0], points[j, 1] - points[i, 1], points[j, 2] - points[i, 2]
+            height = x * up[0] + y * up[1] + z * up[2]
+            total, squares = total + height, squares + height * height
+            if slot == 3:
+                spacing[i] = np.sqrt(x * x + y * y + z * z)
+        rise[i] = squares / k - (total / k) ** 2
+    return rise, spacing
+
+
+@kernel
 def move_surfels(surfels: Surfels, motion: Matrix) -> Surfels:
     moved = surfels.copy()
     for i in range(len(surfels)):
@@ -99,7 +119,7 @@ def move_surfels(surfels: Surfels, motion: Matrix) -> Surfels:
     return moved
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def centres(surfels: Surfels) -> Points:
     points = np.empty((len(surfels), 3))
     for i in range(len(surfels)):
@@ -108,16 +128,16 @@ def centres(surfels: Surfels) -> Points:
     return points
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def match(
-    queries: Surfels, surfels: Surfels, tree: Tree, blur: float
+    queries: Surfels, surfels: Surfels, tree: Tree, scale: float
 ) -> tuple[Float[np.ndarray, "q"], Int[np.ndarray, "q"], Float[np.ndarray, "q 2 5"]]:
     """Each query's cost on the nearest surfel, from 0 (on it) to 1 (no partner), and that surfel's row.
 
-    `blur` widens every tolerance, in metres. The last result is for solvers: the error across the surfel
+    `scale`, the kernel scale, widens every tolerance, in metres. The last result is for solvers: the error across the surfel
     and the error beyond its rim, each as a direction, a length and the cost's slope in its square.
     """
-    rows = query_tree(tree, centres(queries), 1, MATCH_RADIUS + 2 * blur).reshape(-1)
+    rows = query_tree(tree, centres(queries), 1, MATCH_RADIUS + 2 * scale).reshape(-1)
     costs, errors = np.ones(len(queries)), np.zeros((len(queries), 2, 5))
     for i in range(len(queries)):
         j = rows[i]
@@ -130,8 +150,8 @@ def match(
             squared += offset * offset
         along = np.sqrt(max(squared - across * across, 1e-18))
         beyond = max(along - surfels[j, _RADIUS], 0.0)
-        across_variance = queries[i, _ACROSS] + surfels[j, _ACROSS] + blur * blur
-        rim_variance = surfels[j, _RIM] + blur * blur
+        across_variance = queries[i, _ACROSS] + surfels[j, _ACROSS] + scale * scale
+        rim_variance = surfels[j, _RIM] + scale * scale
         error = across * across / across_variance + beyond * beyond / rim_variance
         costs[i] = error / (error + _HALF_COST)
         slope = _HALF_COST / (error + _HALF_COST) ** 2

@@ -1,0 +1,11 @@
+"""Sharing one scan's work between two cores. Compiled loops hold no GIL."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+
+def together[First, Second](first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+    """The results of two functions that run side by side."""
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(second)
+        return first(), other.result()

@@ -1,0 +1,105 @@
+"""From a method's answer to the result: movers, their ids and boxes, in the caller's rows and units."""
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from spflow_jax.geometry.rigid import Points, RigidTransform
+from spflow_jax.geometry.segments import Rows, components, members
+from spflow_jax.methods.frame import Frame
+from spflow_jax.methods.protocol import ScanPair, SceneMotion
+from spflow_jax.methods.quality import judge
+from spflow_jax.methods.result import MOVING_SPEED, FlowEstimate, MovingObject
+from spflow_jax.methods.rigid.scan import Scan
+from spflow_jax.methods.rigid.tracks import Tracks
+
+_OBJECT_GAP = 0.8  # Metres, where a method names no objects.
+_OWN_REACH = 1.3  # Metres from the sensor, seen from above, within which no other vehicle drives.
+
+
+def report(
+    pair: ScanPair,
+    motion: SceneMotion,
+    tracks: Tracks,
+    frame: Frame,
+    valid: Bool[np.ndarray, "rows"],
+    scale: float,
+) -> tuple[FlowEstimate, Tracks]:
+    """The result for a source that was the `valid` rows of the caller's, and the tracks for the next pair."""
+    source, (target, dt, _), ego = pair.source, pair.witnesses[0], motion.ego
+    flow = ego.flow(source.points)
+    flow += motion.residual
+    # What moves is judged in the caller's units, whatever size the scene was brought to.
+    least = MOVING_SPEED * dt * frame.zoom / scale
+    movers = np.flatnonzero(np.einsum("ij,ij->i", motion.residual, motion.residual) >= least**2)
+    objects = _objects(source, movers, motion)
+    own = _own_vehicle(source, movers, objects, flow, motion.residual)
+    riders, movers, objects = movers[own], movers[~own], objects[~own]
+    points, velocities = source.points[movers], motion.residual[movers] @ ego.rotation / dt
+    ids, tracks = tracks.identify(points, velocities, objects, dt, pair.config.memory)
+    object_id = np.zeros(len(flow), np.int32)
+    object_id[movers] = ids
+    confidence, fit = judge(source, target, motion)
+
+    def in_place(values: np.ndarray, missing: float, dtype: type) -> np.ndarray:
+        values = values.astype(dtype)
+        values[riders] = missing
+        if len(values) == len(valid):
+            return values
+        rows: np.ndarray = np.full((len(valid), *values.shape[1:]), missing, dtype)
+        rows[valid] = values
+        return rows
+
+    groups = members(np.unique(ids, return_inverse=True)[1])
+    result = FlowEstimate(
+        flow=in_place(flow, np.nan, np.float32) / np.float32(frame.zoom),
+        ego_motion=frame.motion_outward(ego).matrix,
+        residual_flow=in_place(motion.residual, np.nan, np.float32) / np.float32(frame.zoom),
+        moving=in_place(object_id, False, bool),
+        ground=in_place(~source.non_ground[source.voxels], False, bool),
+        object_id=in_place(object_id, -1, np.int32),
+        confidence=in_place(confidence[source.voxels], 0, np.float32),
+        fit=fit,
+        dt=dt,
+        up=source.up,
+        deskewed=None if source.times is None else in_place(frame.outward(source.points), np.nan, np.float64),
+        objects=tuple(_box(ids[r[0]], points[r], velocities[r], source.upright, frame) for r in groups),
+    )
+    return result, tracks.advanced(ego, dt)
+
+
+def _objects(source: Scan, movers: Rows, motion: SceneMotion) -> Int[np.ndarray, "movers"]:
+    labels = motion.labels
+    if labels is None:
+        kinds = np.full(len(source.areas), -1)
+        kinds[source.voxels[movers]] = 0
+        labels = np.where(
+            source.non_ground, 1 + components(source.graph, kinds, np.full(len(kinds), _OBJECT_GAP)), 0
+        )
+    return labels[source.voxels[movers]]
+
+
+def _own_vehicle(
+    source: Scan, movers: Rows, objects: Int[np.ndarray, "movers"], flow: Points, residual: Points
+) -> Bool[np.ndarray, "movers"]:
+    """The objects that reach to the sensor and keep their place beside it."""
+    own = np.zeros(len(movers), bool)
+    if source.view is not None:
+        distances = np.hypot(*source.view.sensor.apply(source.points[movers]).T[:2])
+        for label in np.unique(objects[distances < _OWN_REACH]):
+            rows = movers[objects == label]
+            own[objects == label] = np.abs(flow[rows]).sum() < 0.2 * np.abs(residual[rows]).sum()
+    return own
+
+
+def _box(
+    number: int, points: Points, velocities: Points, upright: RigidTransform, frame: Frame
+) -> MovingObject:
+    velocity = velocities.mean(axis=0)
+    ahead, left, _ = upright.rotation @ velocity
+    heading = np.arctan2(left, ahead)
+    cos, sin = np.cos(heading), np.sin(heading)
+    rotation = upright.rotation.T @ np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+    along = rotation.T @ points.T
+    low, high = along.min(axis=1), along.max(axis=1)
+    centre = frame.outward(rotation @ (low + high) / 2)
+    return MovingObject(int(number), centre, (high - low) / frame.zoom, rotation, velocity / frame.zoom)

@@ -1,0 +1,75 @@
+"""Whether a proposed object really moves."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from spflow_jax.geometry.segments import links_of
+from spflow_jax.methods.rigid.scene import Move, Scene
+from spflow_jax.methods.rigid.testimony import Testimony
+
+
+class Evidence(NamedTuple):
+    """What a move's surfels show in the pair itself. Shares are of those surfels."""
+
+    size: int
+    gains: tuple[float, float]  # In the source and in the target.
+    speed: float
+    cost: float  # The mean, after the move.
+    border: float  # The Potts weight of the links that it cuts.
+    vague: float  # The share on scan lines, which travel with the sensor.
+    facing: float  # The share that moves through its own plane, not along it.
+    unseen: float  # The share that would leave the view if it stood still.
+    height: float
+
+
+def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"]) -> Evidence:
+    """The evidence for a move, given the Potts weights of the source's graph."""
+    source, rows = scene.source, move.rows
+    points = source.surface.points[rows]
+    still = scene.ego.apply(points)
+    own = move.landed[:, :3] - still
+    travel = np.sqrt(np.square(own).sum() / len(rows))
+    through = np.abs((move.landed[:, 3:6] * own).sum(axis=1))
+    links = links_of(source.graph, rows)
+    heights = points @ source.upright.rotation[2]
+    return Evidence(
+        size=len(rows),
+        gains=move.gains,
+        speed=travel / scene.dt,
+        cost=move.costs.sum() / len(rows),
+        border=potts[links][~scene.among(rows, source.graph.ends[links])].sum(),
+        vague=np.count_nonzero(source.surface.vague[rows]) / len(rows),
+        facing=np.count_nonzero(through > travel / 2) / len(rows),
+        unseen=np.count_nonzero(scene.target.excludes(still)) / len(rows),
+        height=heights.max() - heights.min(),
+    )
+
+
+def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: float) -> bool:
+    n, (less, more) = seen.size, sorted(seen.gains)
+    price = (
+        label_cost
+        + 0.2 * seen.speed
+        + n * (0.05 + 0.003 * seen.speed + 0.3 * seen.vague + 0.15 * seen.unseen)
+        + 0.5 * seen.border
+    )
+    fits = less + more > 2 * price and less > max(price / 2, 0.3 * more)
+    if scene.is_blind:
+        return fits
+    if np.isnan(said.gain):
+        return (
+            said.refuted < 0.1
+            and fits
+            and (said.vacated > 0.1 or (seen.cost < 0.2 and seen.facing > 0.3 and seen.border < 0.05 * n))
+        )
+    return (
+        said.vacated > 0.1
+        and said.vacated * n >= 2
+        and said.refuted < 0.1
+        and said.gain > 0.1 + 0.2 * seen.vague
+        and seen.cost < 0.4
+        and seen.border < 0.1 * n
+        and seen.height > 0.15
+    )

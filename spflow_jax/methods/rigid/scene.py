@@ -1,0 +1,121 @@
+"""A pair of scans explained by rigid motions, and how well each surfel on either side is accounted for.
+
+Costs run from 0 to 1 for a surfel, so gains and label costs are in surfels explained.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from spflow_jax.geometry.kdtree import build_tree, rows_around
+from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.geometry.segments import Rows, members
+from spflow_jax.geometry.surfels import MATCH_RADIUS, Surfels, centres, match, move_surfels
+from spflow_jax.geometry.threads import together
+from spflow_jax.methods.rigid.scan import Scan
+
+STATIC = 0  # The label of the static scene.
+
+
+class Witness(NamedTuple):
+    """A scan other than the source."""
+
+    scan: Scan
+    seconds: float  # After the source; negative before it.
+    ego: RigidTransform  # From the source's frame to this scan's.
+
+
+class Move(NamedTuple):
+    """What giving some source surfels another motion would change."""
+
+    rows: Rows
+    motion: RigidTransform
+    landed: Surfels
+    costs: Float[np.ndarray, "rows"]
+    target_rows: Rows
+    target_costs: Float[np.ndarray, "target_rows"]
+    claims: Rows
+    gains: tuple[float, float]  # In the source and in the target.
+
+
+class Scene:
+    """Each source surfel has a label, and each label a motion. The first of the `witnesses` is the target."""
+
+    def __init__(self, source: Scan, witnesses: Sequence[Witness]) -> None:
+        self.source, self.witnesses = source, witnesses
+        self.target, self.dt, ego = witnesses[0]
+        self.motions = [ego]
+        self.is_blind = source.view is None or self.target.view is None or source.heights is None
+        self.labels = np.full(len(source.areas), STATIC)
+        self._marks = np.zeros(len(self.labels) + 1, bool)
+        self.rematch()
+        self.vacated = np.zeros(len(self.labels), bool)  # Some other scan saw through the surfel's place.
+        for scan, _, motion in witnesses:
+            self.vacated |= scan.saw_through(source.surface.points, motion)
+        self.vacated &= source.non_ground
+
+    @property
+    def ego(self) -> RigidTransform:
+        return self.motions[STATIC]
+
+    def objects(self) -> dict[int, Rows]:
+        """The surfels of each label but the static one."""
+        return {int(self.labels[rows[0]]): rows for rows in members(self.labels - 1)}
+
+    def rematch(self) -> None:
+        """Works out the costs afresh. `claims` are the reverse correspondences, from target to source."""
+        source, target, objects = self.source.surface, self.target.surface, self.objects()
+        self.landed = move_surfels(source.surfels, self.ego.matrix)
+        for label, rows in objects.items():
+            self.landed[rows] = move_surfels(source.surfels[rows], self.motions[label].matrix)
+
+        def reverse() -> tuple[np.ndarray, ...]:
+            if objects:
+                return match(target.surfels, self.landed, build_tree(centres(self.landed)), 0.0)
+            return match(
+                move_surfels(target.surfels, self.ego.inverse().matrix), source.surfels, source.tree, 0.0
+            )
+
+        (self.costs, *_), (self.target_costs, self.claims, _) = together(
+            lambda: match(self.landed, target.surfels, target.tree, 0.0), reverse
+        )
+
+    def land(self, rows: Rows, motion: RigidTransform) -> tuple[Surfels, Float[np.ndarray, "rows"], Rows]:
+        """Where this motion would put the source `rows`, their costs there, and their partners."""
+        moved = move_surfels(self.source.surface.surfels[rows], motion.matrix)
+        costs, partners, _ = match(moved, self.target.surface.surfels, self.target.surface.tree, 0.0)
+        return moved, costs, partners
+
+    def among(self, rows: Rows, queries: Rows) -> Bool[np.ndarray, "queries"]:
+        """`np.isin` for source surfels, at a cost that does not grow with the scan."""
+        self._marks[rows] = True
+        found = self._marks[queries]
+        self._marks[rows] = False
+        return found
+
+    def costs_without(self, rows: Rows, target_rows: Rows) -> Float[np.ndarray, "target_rows"]:
+        """What target surfels would cost if the source `rows` were gone."""
+        return np.where(self.among(rows, self.claims[target_rows]), 1.0, self.target_costs[target_rows])
+
+    def consider(self, rows: Rows, motion: RigidTransform) -> Move:
+        """The effect of giving the source `rows` this motion."""
+        target = self.target.surface
+        moved, costs, _ = self.land(rows, motion)
+        left = rows_around(target.tree, centres(self.landed[rows]), MATCH_RADIUS)
+        reached = rows_around(target.tree, centres(moved), MATCH_RADIUS / 2)
+        near = np.union1d(reached, left[self.among(rows, self.claims[left])])
+        others = self.costs_without(rows, near)
+        back, partners, _ = match(target.surfels[near], moved, build_tree(centres(moved)), 0.0)
+        claims = np.where(back < others, rows.take(partners, mode="clip"), self.claims[near])
+        target_costs = np.minimum(back, others)
+        saved = (self.target_costs[near] - target_costs)[self.target.non_ground[near]]
+        gains = float((self.costs[rows] - costs).sum()), float(saved.sum())
+        return Move(rows, motion, moved, costs, near, target_costs, claims, gains)
+
+    def apply(self, move: Move, label: int) -> None:
+        """Makes the move. A `label` one beyond the last is a new object."""
+        self.motions[label : label + 1] = [move.motion]
+        self.labels[move.rows], self.costs[move.rows], self.landed[move.rows] = label, move.costs, move.landed
+        self.target_costs[move.target_rows], self.claims[move.target_rows] = move.target_costs, move.claims
