@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.rigid import Points
+from spflow_jax.io.parallel import map_in_order
 from spflow_jax.logs.manifest import Step
 from spflow_jax.logs.results import Results, Sighting
-from spflow_jax.types import valid_rows
+from spflow_jax.logs.voxel_grid import GROUND, IGNORED, MOVING, STATIC, VoxelGrid
 
 VOXEL = 0.1  # Metres.
 _MARGIN = 0.3  # Metres around a mover's box: its wheels pass for ground, and its edges for static.
 _CARRY = 1.0  # Seconds for which a track is continued before its first sighting and after its last.
 _DOUBT = 0.5  # Metres that a box grows for each second since it was seen.
-_PRIMES = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64).view(np.int64)
 
 # Takes a step, its flow file's arrays, and its points in the world's frame.
 Visitor = Callable[[Step, dict[str, np.ndarray], Points], None]
@@ -38,26 +39,24 @@ def static_map(
     along the mover's track, and voxels that held a mover more often than not.
     """
     steps = results.steps if steps is None else steps
-    size, boxes, grid = VOXEL / results.scale, _boxes(results), _VoxelSums()
-    trusted = [step for step in steps if not step.poor_fit] or steps
-    for step in steps:
-        fields, pose = results.fields(step), results.poses[step.number]
-        local = fields.get("deskewed", fields["points"])
-        rows = valid_rows(fields["points"], fields["flow"])
-        points = pose.apply(np.where(rows[:, None], local, 0))
+    boxes, grid = _boxes(results), VoxelGrid(VOXEL / results.scale)
+    has_good_fit = not all(step.poor_fit for step in steps)
+
+    def prepare(step: Step) -> tuple[dict[str, np.ndarray], Points, Int[np.ndarray, "n"]]:
+        fields = results.fields(step)
+        with np.errstate(all="ignore"):  # Rows without a return.
+            points = results.poses[step.number].apply(fields.get("deskewed", fields["points"]))
+        roles = np.where(fields["moving"], MOVING, np.where(fields["ground"], GROUND, STATIC)).astype(np.int8)
+        for box in boxes[step.number]:
+            _ignore_inside(points, roles, box.centre, box.size, box.rotation)
+        roles[(fields["object_id"] < 0) | (step.poor_fit and has_good_fit)] = IGNORED
+        return fields, points, roles
+
+    for step, (fields, points, roles) in zip(steps, map_in_order(prepare, steps), strict=True):
+        grid.add(points, roles)
         if visit:
             visit(step, fields, points)
-        if step.poor_fit and trusted is not steps:
-            continue
-        points, moving, ground = points[rows], fields["moving"][rows], fields["ground"][rows]
-        static = ~moving
-        for box in boxes[step.number]:
-            static[_inside(points, box)] = False
-        keys = np.floor(points / size).astype(np.int64) @ _PRIMES
-        grid.add(keys, [*(points.T * static), static, static & ground, moving])
-    *sums, static, ground, moving = grid.totals()
-    kept = static > moving
-    return StaticMap(np.column_stack(sums)[kept] / static[kept, None], (2 * ground > static)[kept])
+    return StaticMap(*grid.static())
 
 
 def _boxes(results: Results) -> dict[int, list[Sighting]]:
@@ -86,30 +85,18 @@ def _along(
                 yield number, box._replace(centre=box.centre + elapsed * box.velocity, size=size)
 
 
-def _inside(points: Points, box: Sighting) -> Int[np.ndarray, "k"]:
-    near = np.flatnonzero(np.abs(points[:, 0] - box.centre[0]) <= np.abs(box.rotation[0]) @ box.size / 2)
-    return near[(np.abs((points[near] - box.centre) @ box.rotation) <= box.size / 2).all(axis=1)]
-
-
-class _VoxelSums:
-    """Sums by key, in memory that follows the map's size and not the log's length."""
-
-    def __init__(self) -> None:
-        self._parts: list[tuple[np.ndarray, np.ndarray]] = []
-
-    def add(self, keys: Int[np.ndarray, "n"], columns: Sequence[np.ndarray]) -> None:
-        self._parts.append(self._summed(keys, columns))
-        if sum(len(keys) for keys, _ in self._parts) > 2 * len(self._parts[0][0]) + 1_000_000:
-            self.totals()
-
-    def totals(self) -> Float[np.ndarray, "columns voxels"]:
-        keys, columns = (np.concatenate(arrays, axis=-1) for arrays in zip(*self._parts, strict=True))
-        self._parts = [self._summed(keys, columns)]
-        return self._parts[0][1]
-
-    @staticmethod
-    def _summed(
-        keys: np.ndarray, columns: Sequence[np.ndarray] | np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        unique, voxels = np.unique(keys, return_inverse=True)
-        return unique, np.array([np.bincount(voxels, column, len(unique)) for column in columns])
+@kernel
+def _ignore_inside(
+    points: Points,
+    roles: Int[np.ndarray, "n"],
+    centre: Float[np.ndarray, "3"],
+    size: Float[np.ndarray, "3"],
+    rotation: Float[np.ndarray, "3 3"],
+) -> None:
+    for i in range(len(points)):
+        x, y, z = points[i, 0] - centre[0], points[i, 1] - centre[1], points[i, 2] - centre[2]
+        for axis in range(3):
+            if abs(x * rotation[0, axis] + y * rotation[1, axis] + z * rotation[2, axis]) > size[axis] / 2:
+                break
+        else:
+            roles[i] = MOVING if roles[i] == MOVING else IGNORED
