@@ -9,7 +9,6 @@ from spflow_jax.geometry.rigid import Points
 from spflow_jax.logs.manifest import Step
 from spflow_jax.logs.results import Results
 from spflow_jax.logs.static_map import static_map
-from spflow_jax.types import valid_rows
 from spflow_jax.viz import LOG_SUFFIXES, check_picture_path, save_scene
 from spflow_jax.viz.scene import Frame, Stage, level_frame
 
@@ -40,18 +39,13 @@ def show_log(
     stages: list[Stage] = []
 
     def add_frame(step: Step, fields: dict[str, np.ndarray], points: Points) -> None:
-        valid = valid_rows(fields["points"], fields["flow"])
+        known, moving = np.flatnonzero(fields["object_id"] >= 0), fields["moving"]
+        some = points[known[:: len(known) // 1000 + 1]]
         if not stages:
-            stages.append(Stage(level_frame(stored.up), np.median(points[valid], axis=0), stored.scale))
-        pose = stored.poses[step.number]
-        frame = stages[0].frame(
-            points[valid],
-            fields["moving"][valid],
-            fields["velocity"][valid],
-            stored.sightings[step.number],
-            sensor=pose.translation,
-            most=_MOVER_POINTS // len(steps),
-        )
+            stages.append(Stage(level_frame(stored.up), np.median(some, axis=0), stored.scale))
+        sensor, boxes = stored.poses[step.number].translation, stored.sightings[step.number]
+        movers = points[moving], fields["velocity"][moving]
+        frame = stages[0].frame(*movers, boxes, sensor, some, most=_MOVER_POINTS // len(steps))
         frames.append(
             frame._replace(name=step.name, time=step.time - stored.steps[0].time, poor_fit=step.poor_fit)
         )

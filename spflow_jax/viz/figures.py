@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from PIL import Image
+from scipy.ndimage import minimum_filter
 
 from spflow_jax.geometry.rigid import Points
 from spflow_jax.io.ownership import MARK
@@ -23,7 +25,6 @@ from spflow_jax.viz.scene import (
     GROUND_COLOR,
     SENSOR_COLOR,
     STATIC_COLOR,
-    TRAIL_COLOR,
     TRAIL_SECONDS,
     Scene,
     speed_colors,
@@ -35,8 +36,13 @@ Window = Float[np.ndarray, "2 2"]
 
 _DPI = 100
 _MOST_FRAMES = 300  # Of an animation. A longer log drops frames, and keeps its pace.
-_MOST_LABELS = 20
+_MOST_LABELS = 12
 _HEADING, _FOOT, _GAP = 36, 52, 8  # Pixels.
+_HALO: dict[str, Any] = {
+    "path_effects": [withStroke(linewidth=2.5, foreground="white")],
+    "size": 9,
+    "clip_on": True,
+}
 
 
 def save_pair(path: Path, view: View) -> None:
@@ -52,7 +58,7 @@ def save_pair(path: Path, view: View) -> None:
     if view.scene:
         [frame] = view.scene.frames
         corners = [corner for box in frame.boxes for corner in (*box.corners, box.centre + box.velocity)]
-        near = [corner for corner in corners if np.linalg.norm(corner - frame.focus) < 1.5 * view.scene.reach]
+        near = [corner for corner in corners if np.linalg.norm(corner - frame.focus) < 2 * view.scene.reach]
         middle = np.quantile(view.source, (0.05, 0.95), axis=0)
         panel = _motion_panel(figure, view.scene, 800)
         _draw_motion(panel, view.scene, 0, _around(np.vstack([middle, frame.focus, *near])))
@@ -93,7 +99,13 @@ def save_animation(path: Path, scene: Scene) -> None:
     if path.suffix.lower() == ".gif":
         palette = _palette()
         images = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
-    marks = {"comment": MARK, "xmp": MARK.encode(), "quality": 70, "method": 2, "optimize": False}
+    marks: dict[str, Any] = {
+        "comment": MARK,
+        "xmp": MARK.encode(),
+        "quality": 70,
+        "method": 2,
+        "optimize": False,
+    }
     next(images).save(path, save_all=True, append_images=images, duration=durations, loop=0, **marks)
 
 
@@ -152,7 +164,7 @@ def _motion_panel(figure: Figure, scene: Scene, height: int) -> Axes:
         "ground": {"color": GROUND_COLOR, "marker": "s", "linestyle": ""},
         "sensor": {"color": SENSOR_COLOR, "marker": "o", "linestyle": ""},
         f"travel in {ARROW_SECONDS:g} s": {"color": speed_colors()[128], "marker": "$→$", "ms": 16, "ls": ""},
-    } | ({"trail": {"color": TRAIL_COLOR, "linewidth": 0.8}} if len(scene.frames) > 1 else {})
+    } | ({"trail": {"color": speed_colors()[128], "alpha": 0.5}} if len(scene.frames) > 1 else {})
     handles = [Line2D([], [], **style) for style in keys.values()]
     place = (0, 1 - (foot + 18) / figure.bbox.height)
     style = {"frameon": False, "fontsize": 9, "handletextpad": 0.3, "columnspacing": 1.0}
@@ -168,13 +180,14 @@ def _draw_motion(panel: Axes, scene: Scene, index: int, window: Window, past: fl
     frame, colors = scene.frames[index], _speed_scale(scene).to_rgba
     low, high = _look(panel, window)
     _draw_static(panel, scene, low, high)
-    trails = [trail[:, :2] for trail in scene.trails(index, past).values()]
-    panel.add_collection(LineCollection(trails, colors=TRAIL_COLOR, linewidths=0.8), autolim=False)
+    trails, speeds = scene.trails(index, past)
+    lines = LineCollection([trail[:, :2] for trail in trails], colors=colors(np.array(speeds)), alpha=0.5)
+    panel.add_collection(lines, autolim=False)
     if frame.has_sensor:
         path = np.array([earlier.focus[:2] for earlier in scene.frames[: index + 1]])
         panel.plot(*path.T, color=SENSOR_COLOR, linewidth=1.2)
         panel.plot(*path[-1], "o", color=SENSOR_COLOR, markersize=8, markeredgecolor="white")
-    panel.scatter(*frame.points[:, :2].T, s=5, c=colors(frame.speeds), linewidths=0)
+    panel.scatter(frame.points[:, 0], frame.points[:, 1], s=5, c=colors(frame.speeds), linewidths=0)
     boxes = [box for box in frame.boxes if ((low < box.centre[:2]) & (box.centre[:2] < high)).all()]
     if boxes:
         tints = colors(np.array([box.speed for box in boxes]))
@@ -183,28 +196,35 @@ def _draw_motion(panel: Axes, scene: Scene, index: int, window: Window, past: fl
         panel.add_collection(outlines, autolim=False)
         arrows = np.array([[*box.centre[:2], *ARROW_SECONDS * box.velocity[:2]] for box in boxes]).T
         panel.quiver(*arrows, color=tints, angles="xy", scale_units="xy", scale=1, units="dots", width=2.2)
-    halo = {"path_effects": [withStroke(linewidth=2.5, foreground="white")], "size": 9, "clip_on": True}
-    taken = []
-    for box in sorted(boxes, key=lambda box: -box.size.prod())[:_MOST_LABELS]:
-        place = np.array([box.centre[0], box.corners[:, 1].max()])
+    taken: list[np.ndarray] = []
+    for box in sorted(boxes, key=lambda box: np.hypot(*(box.centre - frame.focus)[:2])):
+        below = box.velocity[1] > abs(box.velocity[0])  # Clear of its arrow.
+        place = np.array([box.centre[0], box.corners[:, 1].min() if below else box.corners[:, 1].max()])
         pixel = panel.transData.transform(place)
-        if all((np.abs(pixel - other) > (90, 14)).any() for other in taken):
+        if len(taken) < _MOST_LABELS and all((np.abs(pixel - other) > (110, 30)).any() for other in taken):
             taken.append(pixel)
             label = f"#{box.id}  {box.speed:.1f} m/s"
-            panel.annotate(label, tuple(place), (0, 4), textcoords="offset points", ha="center", **halo)
+            panel.annotate(
+                label,
+                tuple(place),
+                (0, -12 if below else 4),
+                textcoords="offset points",
+                ha="center",
+                **_HALO,
+            )
     caption = f"{frame.time:.1f} s" * (len(scene.frames) > 1) + "  poor fit" * frame.poor_fit
-    panel.text(0.012, 0.975, caption, va="top", transform=panel.transAxes, **halo | {"size": 11})
+    panel.text(0.012, 0.975, caption, va="top", transform=panel.transAxes, **_HALO | {"size": 11})
 
 
 def _draw_static(panel: Axes, scene: Scene, low: np.ndarray, high: np.ndarray) -> None:
-    """As one image, in which the darkest point of each pixel wins. Sparse scenes get larger pixels."""
+    """As one image of dots two pixels wide, in which the darkest wins."""
     x, y = scene.static[:, 0], scene.static[:, 1]
     rows = np.flatnonzero((x > low[0]) & (x < high[0]) & (y > low[1]) & (y < high[1]))
-    shape = (panel.bbox.size // (1 if len(rows) > 20_000 else 2)).astype(int)
+    shape = np.array(panel.bbox.size, int)
     across, up = np.minimum((scene.static[rows, :2] - low) / (high - low) * shape, shape - 1).astype(int).T
     image = np.full(shape[::-1], 255)
     np.minimum.at(image, (up, across), scene.greys[rows])
-    pixels = image.astype(np.uint8)[:, :, None].repeat(3, axis=2)
+    pixels = minimum_filter(image, 2).astype(np.uint8)[:, :, None].repeat(3, axis=2)
     extent = (low[0], high[0], low[1], high[1])
     panel.imshow(pixels, origin="lower", extent=extent, aspect="auto", interpolation="nearest")
 
@@ -217,12 +237,13 @@ def _around(points: Points) -> Window:
 
 def _look(panel: Axes, window: Window) -> Window:
     """Widen the window to the panel's shape, show it with a scale bar, and give it back."""
-    half = panel.bbox.size * (np.ptp(window, axis=0) / panel.bbox.size).max() / 2
+    pixels = np.array(panel.bbox.size)
+    half = pixels * (np.ptp(window, axis=0) / pixels).max() / 2
     low, high = window.mean(axis=0) - half, window.mean(axis=0) + half
     panel.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
     decade = 10 ** np.floor(np.log10(0.4 * half[0]))
     length = decade * max(factor for factor in (1, 2, 5) if factor * decade <= 0.4 * half[0] or factor == 1)
-    x, y = low + 16 * 2 * half / panel.bbox.size
+    x, y = low + 16 * 2 * half / pixels
     panel.plot([x, x + length], [y, y], color="black", linewidth=2, solid_capstyle="butt", zorder=5)
     panel.annotate(
         f"{length:g} m", (x + length / 2, y), (0, 4), textcoords="offset points", ha="center", size=9

@@ -3,7 +3,7 @@
 
 const element = (id) => document.getElementById(id);
 const content = JSON.parse(element("content").textContent);
-const { frames, views, palettes, seconds, colors } = content;
+const { frames, views, palettes, seconds, sensorColor } = content;
 const canvas = document.querySelector("canvas");
 const pen = canvas.getContext("2d");
 const slider = element("slider");
@@ -25,6 +25,8 @@ const bytes = (text) => {
 };
 const pixelOf = (hex) => new Uint32Array(Uint8Array.from([1, 3, 5, 7], (at) => parseInt(`${hex}ff`.slice(at, at + 2), 16)).buffer)[0];
 const pixelPalettes = Object.fromEntries(Object.entries(palettes).map(([name, list]) => [name, Uint32Array.from(list, pixelOf)]));
+
+const speedColor = (velocity) => palettes.speed[Math.min(255, Math.floor((255 * Math.hypot(...velocity)) / view.ramp.top))];
 
 function projection() {
   const [sinTurn, cosTurn] = [Math.sin(camera.turn), Math.cos(camera.turn)];
@@ -81,22 +83,25 @@ function label(text, u, v) {
 function drawTrails(index, toScreen) {
   const trails = new Map();
   for (let past = index; past >= 0 && frames[past].time >= frames[index].time - seconds.trail; past--) {
-    for (const [id, centre] of frames[past].boxes) trails.set(id, [...(trails.get(id) ?? []), toScreen(centre)]);
+    for (const [id, centre, , velocity] of frames[past].boxes) {
+      if (!trails.has(id)) trails.set(id, { color: speedColor(velocity), points: [] });
+      trails.get(id).points.push(toScreen(centre));
+    }
   }
-  trails.forEach((trail) => stroke(trail, colors.trail, 1));
+  trails.forEach(({ color, points }) => stroke(points, `${color}80`, 2));
   if (!frames[index].hasSensor) return;
   const path = frames.slice(0, index + 1).map((frame) => toScreen(frame.focus));
-  stroke(path, colors.sensor, 1.5);
+  stroke(path, sensorColor, 1.5);
   pen.beginPath();
   pen.arc(...path.at(-1), 6 * devicePixelRatio, 0, 2 * Math.PI);
-  Object.assign(pen, { fillStyle: colors.sensor }).fill();
+  Object.assign(pen, { fillStyle: sensorColor }).fill();
 }
 
 function drawBoxes(boxes, toScreen) {
   const labels = [];
   for (const [id, centre, sides, velocity] of boxes) {
     const speed = Math.hypot(...velocity);
-    const color = palettes.speed[Math.min(255, Math.floor((255 * speed) / view.ramp.top))];
+    const color = speedColor(velocity);
     const corners = [...Array(8).keys()].map((corner) =>
       toScreen(sides.reduce((point, side, axis) => plus(point, side, ((corner >> axis) & 1) - 0.5), centre)));
     content.edges.forEach((ends) => stroke(ends.map((end) => corners[end]), color, 1.2));
@@ -105,8 +110,10 @@ function drawBoxes(boxes, toScreen) {
     const barb = (turn) => plus(tip, [Math.cos(back + turn), Math.sin(back + turn)], 9 * devicePixelRatio);
     stroke([tail, tip], color, 2);
     stroke([barb(0.45), tip, barb(-0.45)], color, 2);
-    const [u, v] = [tail[0], Math.min(...corners.map((corner) => corner[1])) - 6 * devicePixelRatio];
-    const free = labels.every((other) => Math.abs(other[1] - u) > 90 * devicePixelRatio || Math.abs(other[2] - v) > 15 * devicePixelRatio);
+    const heights = corners.map((corner) => corner[1]);
+    const below = tail[1] - tip[1] > Math.abs(tail[0] - tip[0]); // Clear of its arrow.
+    const [u, v] = [tail[0], below ? Math.max(...heights) + 15 * devicePixelRatio : Math.min(...heights) - 6 * devicePixelRatio];
+    const free = labels.every((other) => Math.abs(other[1] - u) > 110 * devicePixelRatio || Math.abs(other[2] - v) > 30 * devicePixelRatio);
     if (free) labels.push([`#${id}  ${speed.toFixed(1)} m/s`, u, v]);
   }
   labels.forEach((entry) => label(...entry));
@@ -131,7 +138,7 @@ function draw() {
   const image = pen.createImageData(canvas.width, canvas.height);
   const pixels = new Uint32Array(image.data.buffer).fill(pixelOf("#ffffff"));
   const depths = new Float32Array(pixels.length).fill(-Infinity);
-  const size = (least) => Math.round(Math.min(Math.max(0.06 * lens.scale, least * devicePixelRatio), 4 * devicePixelRatio));
+  const size = (least) => Math.round(Math.min(Math.max(0.1 * lens.scale, least * devicePixelRatio), 4 * devicePixelRatio));
   view.clouds.forEach((cloud) => splat(cloud, size(cloud.shades.length > 40000 ? 1 : 2), pixels, depths, lens));
   if (frame) splat(frame.cloud, size(3), pixels, depths.fill(-Infinity), lens); // No roof or tree hides a mover.
   pen.putImageData(image, 0, 0);
@@ -162,7 +169,7 @@ function showView(chosen) {
     entries.push(make("span", {}, `${view.ramp.label}: 0`, ramp, +view.ramp.top.toPrecision(3)));
   }
   if (view.motion) entries.push(make("span", {}, `→ travel in ${seconds.arrow} s`));
-  if (frames.length > 1) entries.push(make("span", {}, `— the last ${seconds.trail} s`));
+  if (frames.length > 1) entries.push(make("span", {}, `— trail of ${seconds.trail} s`));
   element("legend").replaceChildren(...entries, make("span", { id: "hint" }, "Drag to turn, shift-drag to move, scroll to zoom"));
   redraw();
 }

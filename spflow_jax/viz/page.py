@@ -35,7 +35,7 @@ def save_page(path: Path, title: str, scene: Scene | None, pair: View | None = N
         "reach": reach,
         "edges": style.EDGES,
         "seconds": {"trail": style.TRAIL_SECONDS, "arrow": style.ARROW_SECONDS},
-        "colors": {"sensor": style.SENSOR_COLOR, "trail": style.TRAIL_COLOR},
+        "sensorColor": style.SENSOR_COLOR,
         "palettes": {
             "grey": _hex(np.linspace((0, 0, 0), (1, 1, 1), 256)),
             "speed": _hex(style.speed_colors()),

@@ -33,6 +33,7 @@ def save_recording(path: Path, scene: Scene) -> None:
             # A frame of the other hand would mirror a box, which looks the same.
             turns = [Rotation.from_matrix(box.rotation * np.linalg.det(box.rotation)) for box in frame.boxes]
             tints = colors([box.speed for box in frame.boxes])
+            trails, speeds = scene.trails(index)
             entities = {
                 "movers": rr.Points3D(frame.points, colors=colors(frame.speeds), radii=0.05),
                 "boxes": rr.Boxes3D(
@@ -43,7 +44,7 @@ def save_recording(path: Path, scene: Scene) -> None:
                     labels=[f"#{box.id} {box.speed:.1f} m/s" for box in frame.boxes],
                 ),
                 "velocities": rr.Arrows3D(origins=centres, vectors=travel, colors=tints),
-                "trails": rr.LineStrips3D(list(scene.trails(index).values())),
+                "trails": rr.LineStrips3D(trails, colors=colors(speeds)),
             }
             if frame.has_sensor:
                 blue = list(bytes.fromhex(SENSOR_COLOR[1:]))

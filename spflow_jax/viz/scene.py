@@ -12,7 +12,7 @@ from spflow_jax.geometry.rigid import Points
 
 TRAIL_SECONDS = 3.0
 ARROW_SECONDS = 1.0
-SENSOR_COLOR, TRAIL_COLOR, STATIC_COLOR, GROUND_COLOR = "#0a84c8", "#202020", "#8c8c8c", "#e2e2e2"
+SENSOR_COLOR, STATIC_COLOR, GROUND_COLOR = "#0a84c8", "#8c8c8c", "#e9e9e9"
 # The corners of a box that each of its edges joins.
 EDGES = [(corner, corner | bit) for corner in range(8) for bit in (1, 2, 4) if not corner & bit]
 
@@ -63,15 +63,16 @@ class Scene(NamedTuple):
     reach: float
     """How far from the focus a camera should see."""
 
-    def trails(self, index: int, seconds: float = TRAIL_SECONDS) -> dict[int, Points]:
-        """Where each object has been in the `seconds` up to a frame."""
-        trails: dict[int, list[Vector]] = {}
+    def trails(self, index: int, seconds: float = TRAIL_SECONDS) -> tuple[list[Points], list[float]]:
+        """Where each object has been in the `seconds` up to a frame, and its last speed."""
+        tracks: dict[int, list[Box]] = {}
         for past in range(index, -1, -1):
             if self.frames[past].time < self.frames[index].time - seconds:
                 break
             for box in self.frames[past].boxes:
-                trails.setdefault(box.id, []).append(box.centre)
-        return {id_: np.array(centres[::-1]) for id_, centres in trails.items()}
+                tracks.setdefault(box.id, []).append(box)
+        trails = [np.array([box.centre for box in track]) for track in tracks.values()]
+        return trails, [track[0].speed for track in tracks.values()]
 
 
 class Stage(NamedTuple):
@@ -87,14 +88,14 @@ class Stage(NamedTuple):
     def frame(
         self,
         points: Points,
-        moving: Bool[np.ndarray, "n"],
         velocity: Points,
         objects: Iterable[Any],
         sensor: Vector,
+        scan: Points,
         most: int,
     ) -> Frame:
-        """At most `most` of a scan's moving points. `objects` have the fields of `Box`."""
-        rows = np.flatnonzero(moving)[sample(int(moving.sum()), most)]
+        """At most `most` of the moving `points` of a `scan`. `objects` have the fields of `Box`."""
+        rows = sample(len(points), most)
         boxes = [
             Box(
                 int(box.id),
@@ -106,9 +107,8 @@ class Stage(NamedTuple):
             for box in objects
         ]
         # The origin of a scan in a map's frame is no sensor.
-        some = points[:: len(points) // 1000 + 1]
-        middle = np.median(some, axis=0)
-        has_sensor = bool(np.linalg.norm(sensor - middle) <= np.linalg.norm(np.ptp(some, axis=0)))
+        middle = np.median(scan, axis=0)
+        has_sensor = bool(np.linalg.norm(sensor - middle) <= np.linalg.norm(np.ptp(scan, axis=0)))
         speeds = self.scale * np.linalg.norm(velocity[rows], axis=1)
         return Frame(
             self.place(points[rows]), speeds, boxes, self.place(sensor if has_sensor else middle), has_sensor
@@ -124,11 +124,11 @@ class Stage(NamedTuple):
         heights = points[len(floor) :, 2] - foci[nearest, 2]
         greys = np.full(len(points), int(GROUND_COLOR[1:3], 16))
         if len(walls):
-            greys[len(floor) :] = np.interp(heights, np.quantile(heights, (0.02, 0.98)), (176, 110))
+            greys[len(floor) :] = np.interp(heights, np.quantile(heights, (0.02, 0.98)), (170, 100))
         boxes = [(box, frame) for frame in frames for box in frame.boxes]
         ranges = [np.linalg.norm(box.centre - frame.focus) + box.size[0] for box, frame in boxes]
-        reach = max(_nearly_all(distances, 0.8), _nearly_all(ranges, 0.9), 1.0)
-        top_speed = max(np.ceil(_nearly_all([box.speed for box, _ in boxes], 0.98)), 2.0)
+        reach = max(_quantile(distances, 0.7), _quantile(ranges, 0.6), 1.0)
+        top_speed = max(np.ceil(_quantile([box.speed for box, _ in boxes], 0.98)), 2.0)
         return Scene(title, points, greys, frames, float(top_speed), reach)
 
 
@@ -155,5 +155,5 @@ def speed_colors() -> Float[np.ndarray, "256 3"]:
     return colormaps["plasma"](np.linspace(0.12, 0.8, 256))[:, :3]
 
 
-def _nearly_all(values: Any, share: float) -> float:
+def _quantile(values: Any, share: float) -> float:
     return float(np.quantile(values, share, method="higher")) if len(values) else 0.0

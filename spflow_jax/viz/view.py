@@ -92,7 +92,7 @@ def _scene(
     velocity = (fields["velocity"] if "velocity" in fields else fields["residual_flow"] / _USUAL_DT)[rows]
     points, moving = fields.get("deskewed", source)[rows], fields["moving"][rows]
     boxes = _boxes(points[moving], velocity[moving], fields["object_id"][rows][moving], stage.axes)
-    frame = stage.frame(points, moving, velocity, boxes, np.zeros(3), _MOST_POINTS)
+    frame = stage.frame(points[moving], velocity[moving], boxes, np.zeros(3), points, _MOST_POINTS)
     frame = frame._replace(poor_fit=bool(fields.get("poor_fit")))
     return stage.scene(title, points[~moving], fields["ground"][rows][~moving], [frame])
 
