@@ -17,6 +17,11 @@ _FLOW_COLUMNS = (
     "x,y,z,(red,green,blue,)?flow_x,flow_y,flow_z,residual_flow_x,residual_flow_y,residual_flow_z,"
     "moving,ground,object_id,confidence(,velocity_x,velocity_y,velocity_z)?(,deskewed_[xyz]){0,3}"
 )
+# A flow file to which the user has added an array is the user's.
+_FLOW_ARRAYS = (
+    "format_version|points|(residual_)?flow|moving|ground|object_id|confidence|velocity|deskewed|ego_motion|"
+    "(poor_)?fit|dt|up|objects|source_crc|step|flags|ids|(flow|residual|deskewed|confidence)_(fit|steps)"
+)
 _PICTURES = (".png", ".gif", ".webp", ".rrd")
 # How each of our formats begins, in this release and the earlier ones.
 _OPENINGS = {
@@ -69,4 +74,5 @@ def check_replaceable(path: Path) -> None:
 
 def _our_arrays(names: set[str]) -> bool:
     weights = "description" in names and any(name.startswith("params/") for name in names)
-    return weights or {"format_version", "ego_motion", "fit", "poor_fit"} <= names
+    is_flow = {"format_version", "ego_motion", "fit", "poor_fit"} <= names
+    return weights or (is_flow and all(re.fullmatch(_FLOW_ARRAYS, name) for name in names))

@@ -1,6 +1,8 @@
 """Many logs at once, in processes on this machine or on a Dask cluster."""
 
 import logging
+import os
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor, wait
@@ -104,6 +106,17 @@ def _size(log: Path) -> int:
     return 1 + sum(path.stat().st_size for path in (log, *log.rglob("*")) if path.is_file())
 
 
+def _end_with(parent: int) -> None:
+    """A worker would otherwise outlive a command that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 class _Processes(ThreadPoolExecutor):
     """Each worker is a pool of its own, so that a log that kills one takes no other log with it."""
 
@@ -128,7 +141,9 @@ class _Processes(ThreadPoolExecutor):
     def _start(self) -> Any:
         from loky import ProcessPoolExecutor  # Unlike multiprocessing, it needs no `__main__` guard.
 
-        self._workers.append(ProcessPoolExecutor(1, env=self._limits))
+        self._workers.append(
+            ProcessPoolExecutor(1, env=self._limits, initializer=_end_with, initargs=[os.getpid()])
+        )
         return self._workers[-1]
 
     def _call(self, function: Any, *arguments: Any) -> Any:

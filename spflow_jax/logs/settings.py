@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -45,6 +46,6 @@ class Settings:
         return ascii(sorted(facts.items()))
 
 
-def anywhere(path: str | Path | None) -> str | None:
+def anywhere(path: str | Path | None, exists: Callable[[Path], bool] = Path.is_file) -> str | None:
     """A file's absolute path, for workers with another working folder. Other names, such as topics, stay."""
-    return None if path is None else os.fspath(Path(path).absolute() if Path(path).exists() else path)
+    return None if path is None else os.fspath(Path(path).absolute() if exists(Path(path)) else path)

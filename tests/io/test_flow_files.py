@@ -40,6 +40,7 @@ def test_a_whole_file_gives_back_every_row(tmp_path, kind):
 def test_the_compact_form_is_a_tenth_of_the_scan_and_keeps_a_millimetre(tmp_path, options):
     source, result = example(beams=32, columns=1000, **options)
     write_flow(tmp_path / "flow.npz", source, result, "compact")
+    assert is_ours(tmp_path / "flow.npz")
     assert (tmp_path / "flow.npz").stat().st_size < 0.1 * 16 * len(source.points)
     fields = read_flow(tmp_path / "flow.npz", source)
     for name in ("flow", "residual_flow", "deskewed")[: 3 if options else 2]:
@@ -105,6 +106,12 @@ def test_a_users_file_is_never_replaced(tmp_path, name):
             tmp_path / name, *example()
         )
     assert contents(tmp_path) == {name: USERS_FILES[name]}
+
+
+def test_a_flow_file_that_the_user_has_added_to_is_the_users(tmp_path):
+    write_flow(tmp_path / "flow.npz", *example())
+    np.savez(tmp_path / "labelled.npz", **np.load(tmp_path / "flow.npz"), labels=np.ones(3))
+    assert not is_ours(tmp_path / "labelled.npz")
 
 
 @pytest.mark.parametrize("name", ["map.ply", "map.pcd", "map.las", "map.laz"])

@@ -5,7 +5,8 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 
 import pytest
 from known_logs import contents, spflow, street, write_log
@@ -73,6 +74,25 @@ def test_logs_that_fail_or_kill_their_worker_do_not_stop_the_rest(fleet, capsys)
     assert [int(count) > 0 for count in re.findall(r"(\d+) written", capsys.readouterr().out)] == [0, 1, 0]
     for name in LOGS:
         assert contents(fleet / "out" / name) == contents(fleet / "alone" / name)
+
+
+def test_workers_end_with_a_command_that_is_killed(fleet):
+    psutil = pytest.importorskip("psutil")
+    (fleet / "stuck.py").write_text(
+        "import time\ndef flow(*clouds):\n open('busy', 'w').close()\n time.sleep(99)"
+    )
+    words = ["-m", "spflow_jax", "estimate", "logs", "-o", "out", "--method", "stuck.flow", "--jobs", "1"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with psutil.Popen([sys.executable, *words], env=environment) as command:
+        while not (fleet / "busy").exists() and command.poll() is None:
+            time.sleep(0.1)
+        [worker] = [child for child in command.children() if "--process-name" in child.cmdline()]
+        command.kill()
+    with suppress(psutil.NoSuchProcess):
+        deadline = time.monotonic() + 30
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
 
 
 def test_one_file_of_times_cannot_serve_many_logs(fleet, capsys):

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from known_logs import Oracle, spflow, street, true_result, write_log
+from known_logs import Oracle, contents, spflow, street, true_result, write_log
 from scipy.spatial import cKDTree
 
+from experiments.benchmarks.bags import record_log
 from spflow_jax import SpflowError, read_cloud
 from spflow_jax.logs import run
 from spflow_jax.logs.estimation import estimate_log
@@ -126,3 +127,20 @@ def test_every_format_gives_the_same_results_and_map(drive, tmp_path, oracle):
         next(read_results(tmp_path / "compact"))
     assert estimate_log(tmp_path / "moved", tmp_path / "compact", format="compact")[0].written == 0
     assert next(read_results(tmp_path / "compact"))[0] == "0"
+
+
+def test_a_recording_gives_the_results_of_its_folder_and_says_if_it_was_cut_short(tmp_path, capsys):
+    log = write_log(tmp_path / "log", street()[:5])
+    bag = record_log(log, tmp_path / "drive.bag", "bag")
+    assert spflow("estimate", log, "-o", tmp_path / "folder") == 0
+    assert (
+        spflow("estimate", bag, "-o", tmp_path / "bag", "--format", "compact", "--map", tmp_path / "m.ply")
+        == 0
+    )
+    pairs = list(zip(read_results(tmp_path / "folder"), read_results(tmp_path / "bag"), strict=True))
+    assert len(pairs) == 4
+    for (_, expected), (_, found) in pairs:
+        np.testing.assert_allclose(found["flow"], expected["flow"], atol=0.002)
+    bag.write_bytes(bag.read_bytes()[: bag.stat().st_size * 3 // 4])
+    assert spflow("estimate", bag, "-o", tmp_path / "bag") == 0
+    assert "cut short" in capsys.readouterr().out and len(contents(tmp_path / "bag")) == 2 + 2
