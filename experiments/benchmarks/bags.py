@@ -36,7 +36,8 @@ class Recorder:
 
     def cloud(self, stamp: int, records: np.ndarray, frame: str = "lidar", row_padding: int = 0) -> Any:
         """A PointCloud2 with the layout of a structured array, which may be (height, width)."""
-        grid, layout = np.atleast_2d(records), records.dtype.fields or {}
+        grid = np.atleast_2d(records)
+        layout: Any = records.dtype.fields
         fields = [
             self.message("sensor_msgs/PointField", name, offset, _FIELD_TYPES[kind.str[1:]], 1)
             for name, (kind, offset, *_) in layout.items()

@@ -120,7 +120,8 @@ def _share_of_numbers(cells: list[str]) -> tuple[float, int]:
 
 def _is_title(cells: list[str]) -> bool:
     """A word and a number, such as "Drive 5". A row may start with a scan's name, but that has a digit."""
-    return not any(map(str.isdigit, cells[0])) and len(cells) < 7
+    is_value = MISSING.fullmatch(cells[0]) or NUMBER.fullmatch(cells[0]) or any(map(str.isdigit, cells[0]))
+    return not is_value and len(cells) < 7
 
 
 def parse_numbers(cells: list[str], lines: list[int], width: int) -> Float[np.ndarray, "rows width"]:

@@ -10,11 +10,11 @@ import numpy as np
 
 from spflow_jax.errors import SpflowError, unknown_name
 from spflow_jax.io import compact
+from spflow_jax.io.arrays import read_array
 from spflow_jax.io.atomic import replacing
 from spflow_jax.io.clouds import as_cloud
 from spflow_jax.io.failures import parsing
 from spflow_jax.io.flow_tables import read_table, write_table
-from spflow_jax.io.formats import _read_array
 from spflow_jax.io.options import ReadOptions
 from spflow_jax.io.ownership import check_replaceable, is_ours
 from spflow_jax.types import Cloud
@@ -123,10 +123,10 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Each header is checked first, since a small file may promise a huge array."""
     with path.open("rb") as file:
         if path.suffix.lower() == ".npy":
-            return {"flow": _read_array(file, path.stat().st_size, ReadOptions())}
+            return {"flow": read_array(file, path.stat().st_size, ReadOptions())}
         with ZipFile(file) as archive:
             return {
-                Path(member.filename).stem: _read_array(archive.open(member), member.file_size, ReadOptions())
+                Path(member.filename).stem: read_array(archive.open(member), member.file_size, ReadOptions())
                 for member in archive.infolist()
             }
 

@@ -11,7 +11,7 @@ from spflow_jax.io.clouds import READERS, find_clouds, read_cloud
 from spflow_jax.io.names import read_names
 from spflow_jax.io.scans import Log, LogOptions, Scan, known_poses
 from spflow_jax.io.signatures import signature
-from spflow_jax.io.timeline import poses_from_file, times_from_file, times_from_names
+from spflow_jax.io.timeline import DEFAULT_DT, poses_from_file, times_from_file, times_from_names
 from spflow_jax.types import Cloud
 
 # Where a log keeps its scans: its own layout, KITTI odometry, KITTI raw, Argoverse 2, or the folder itself.
@@ -55,6 +55,12 @@ def open_folder(log: Path, options: LogOptions) -> Log:
     naming = read_names(list(files))
     listed = options.times or (_times_file(folder) if options.dt is None else None)
     times = times_from_file(listed, naming) if listed else times_from_names(naming, options.dt)
+    if not listed and options.dt is None and naming.numbers:
+        stride = (naming.numbers[-1] - naming.numbers[0]) / naming.frames()[-1]
+        if stride > 1:
+            notes.append(
+                f"Scans {stride:.0f} numbers apart are taken to be {DEFAULT_DT} s apart. Else give --dt."
+            )
     poses = None
     if options.poses is not None:
         has_clock = listed or (naming.stamps and options.dt is None)

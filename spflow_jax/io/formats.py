@@ -1,14 +1,12 @@
 """Clouds in NumPy's and Arrow's array files. Nothing is ever unpickled."""
 
-from io import BytesIO
-from math import prod
 from pathlib import Path
-from typing import IO
 from zipfile import ZipFile
 
 import numpy as np
 
 from spflow_jax.errors import SpflowError
+from spflow_jax.io.arrays import read_array
 from spflow_jax.io.columns import names_points, wanted_places
 from spflow_jax.io.options import Columns, ReadOptions
 from spflow_jax.io.point_times import TIME_NAMES
@@ -16,12 +14,11 @@ from spflow_jax.io.tables import array_columns
 
 _POINT_ARRAYS = ("points", "xyz", "pos", "pc", "cloud", "vertices")
 _TRIPLES = {"normals": ("nx", "ny", "nz"), **dict.fromkeys(("colors", "colours", "rgb"), ("r", "g", "b"))}
-_WIDEST_ROW = 256  # Bytes.
 
 
 def read_npy(path: Path, options: ReadOptions) -> Columns:
     with path.open("rb") as file:
-        return array_columns(_read_array(file, path.stat().st_size, options), options.names)
+        return array_columns(read_array(file, path.stat().st_size, options), options.names)
 
 
 def read_npz(path: Path, options: ReadOptions) -> Columns:
@@ -30,7 +27,7 @@ def read_npz(path: Path, options: ReadOptions) -> Columns:
 
         def read(name: str) -> np.ndarray:
             with archive.open(members[name]) as file:
-                return _read_array(file, members[name].file_size, options)
+                return read_array(file, members[name].file_size, options)
 
         if names_points(members):
             return {name: read(name).ravel() for name in wanted_places(members)}
@@ -57,19 +54,3 @@ def read_feather(path: Path, options: ReadOptions) -> Columns:
         options.check_size(reader.count_rows())
         table = reader.read_all()
     return {name: table[name].to_numpy() for name in names}
-
-
-def _read_array(file: IO[bytes], size: int, options: ReadOptions) -> np.ndarray:
-    """An .npy array of `size` bytes, once its header has passed the limit."""
-    npy, head = np.lib.format, BytesIO(file.read(1 << 14))
-    read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
-    shape, _, kind = read_header(head)
-    if kind.hasobject:
-        raise SpflowError("it holds pickled objects, which are never loaded. Save an array of numbers.")
-    stored = prod(shape) * kind.itemsize
-    rows = prod(shape) if kind.names or len(shape) < 2 else max(prod(shape[:-1]), shape[-1])
-    options.check_size(max(rows, stored // _WIDEST_ROW))
-    if stored > size - head.tell():
-        raise SpflowError(f"its header promises the shape {shape}, but it holds less. Is it cut short?")
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)

@@ -11,7 +11,7 @@ from spflow_jax.errors import SpflowError
 from spflow_jax.io.delimited import Table, headings, read_lines, split_table
 from spflow_jax.io.failures import parsing
 from spflow_jax.io.times import TIME_NAME, to_seconds
-from spflow_jax.io.units import METRES, split_unit
+from spflow_jax.io.units import METRES, SECONDS, split_unit
 from spflow_jax.types import is_rigid
 
 _FORMS = (
@@ -21,6 +21,7 @@ _FORMS = (
 # What comes before the axis in a plain name, such as TUM's tx, EuRoC's q_RS_w or ROS's pose.position.x.
 _POSITION = r"|t|p|prsr|.*(pos|position|trans|translation)"
 _QUATERNION = r"q|qrs|r|o|.*(quat|quaternion|ori|orientation|rot|rotation)"
+_UNITS = {"", "1", *METRES, *SECONDS}
 _LONGEST_GAP = 0.5  # Seconds. A longer one is bridged only if it is usual for the track.
 
 
@@ -94,19 +95,22 @@ def pose_matrices(rows: Float[np.ndarray, "n 7"]) -> Float[np.ndarray, "n 4 4"]:
 
 def _named(table: Table) -> Track | None:
     """The poses under a header of positions and quaternions. None for no header, or one over matrices."""
-    lines = reversed(table.preamble)
+    lines, units = reversed(table.preamble), [""] * table.width
     for names in (names for line in lines for _, names in headings(line)):
         while not names[-1]:
             names.pop()
         keys = [split_unit(name) for name in names]
+        if len(names) == table.width and all((name or unit) in _UNITS for name, unit in keys):
+            units = [name or unit for name, unit in keys]  # A row of them, below the header.
+            continue
         places = _places([name for name, _ in keys])
         if places and len(names) != table.width:
             raise SpflowError(f"it has {table.width} values under {len(names)} names. Name every column.")
         if places:
             rows = table.numbers(places)
-            rows[:, :3] *= [METRES.get(keys[place][1], 1) for place in places[:3]]
+            rows[:, :3] *= [METRES.get(keys[place][1] or units[place], 1) for place in places[:3]]
             clock = next((place for place, key in enumerate(keys) if TIME_NAME.fullmatch(key[0])), None)
-            times = None if clock is None else _times(table, clock, keys[clock][1])
+            times = None if clock is None else _times(table, clock, keys[clock][1] or units[clock])
             return Track(pose_matrices(rows), times)
         if len(names) == table.width not in (4, 12, 16):
             raise SpflowError(f"its columns are {', '.join(names)}. {_FORMS}")

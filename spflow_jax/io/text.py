@@ -114,7 +114,7 @@ def _find_layout(lines: list[str], given: tuple[str, ...] | None) -> Layout:
             cells = [row[place] for place in places if place < len(row)]
             fitting = [cell for cell in cells if pattern.fullmatch(cell) or MISSING.fullmatch(cell)]
             if len(fitting) == 3 and fitting.count("") < 2 and not is_comment(row):
-                return _headerless(lines, Layout(separator, given and list(given), index))
+                return _headerless(lines, Layout(separator, list(given) if given else None, index))
     raise SpflowError(
         "it has no header that names x, y and z, and no line that starts with three numbers. "
         "Save it with one point on each line, or name its columns with --columns."

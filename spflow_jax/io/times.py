@@ -1,7 +1,7 @@
 """Files of one time for each scan, and the unit of a clock."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,15 @@ from spflow_jax.io.units import SECONDS, split_unit
 
 TIME_NAME = re.compile(r".*(time|stamp)s?|t|ts")
 _CLOCK = re.compile(
-    r"(?:(\d{4})[-/](\d\d)[-/](\d\d)[ T])?(?<![\d:])(\d\d?):(\d\d):(\d\d)"
-    r"(?:(?:\.|,(?=\d+\b[^.]*$))(\d+))?(Z|[-+]\d\d:?\d\d)?"
+    r"(?:(?P<date>\d{4}[-/]\d\d[-/]\d\d)[ T]"
+    r"|(?P<local>\d\d?[-./ ]\w{1,9}[-./ ]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4}),? )?"
+    r"(?<![\d:])(?P<hour>\d\d?):(?P<rest>\d\d:\d\d)(?:\.(?P<decimals>\d+))?"
+    r"(?P<zone>Z|[-+]\d\d:?\d\d)?(?: ?(?P<half>[ap])m)?",
+    re.IGNORECASE,
 )
+_DECIMAL_COMMA = re.compile(r'^\s*"?(\d+|[^,]*:\d\d),(\d+)"?\s*$')
+_INDEX_NAME = re.compile(r"(frame|scan|index|seq)?(id|number|no)?")
+_SHORTEST_STEP = 2e-4  # Seconds.
 _TICKS = (1.0, 1e-3, 1e-6, 1e-9)
 
 
@@ -28,8 +34,7 @@ def read_times(path: Path) -> Float[np.ndarray, "n"]:
             if values.ndim != 1:
                 raise SpflowError(f"it has the shape {values.shape}. Give one time for each scan.")
         else:
-            lines = [_CLOCK.sub(_as_seconds, line) for line in read_lines(path)]
-            values, unit = _time_column(split_table(_with_decimal_points(lines)))
+            values, unit = _time_column(split_table(_in_seconds(_with_decimal_points(read_lines(path)))))
         return to_seconds(values, unit)
 
 
@@ -47,6 +52,10 @@ def to_seconds(values: Float[np.ndarray, "n"], unit: str) -> Float[np.ndarray, "
     step = float(np.median(steps))
     # A count from switching on can pass for a date, but then at a rate that no sensor has.
     dates = [tick for tick in _TICKS if 1e9 < values[0] * tick < 4e9 and 5e-4 < step * tick < 3600]
+    if step < _SHORTEST_STEP:
+        raise SpflowError(
+            f"its steps of {step:.2g} are too short for seconds. Are they a spreadsheet's days?"
+        )
     if not dates and 20 <= step < 5000:
         raise SpflowError(
             f"its steps of {step:g} may be seconds or milliseconds. Put 'time (s)' or 'time (ms)' above them."
@@ -54,30 +63,43 @@ def to_seconds(values: Float[np.ndarray, "n"], unit: str) -> Float[np.ndarray, "
     return values * next(iter(dates), 1.0 if step < 20 else 1e-6 if step < 4e6 else 1e-9)
 
 
-def _as_seconds(clock: re.Match[str]) -> str:
-    year, month, day, hour, minute, second, decimals, zone = clock.groups()
-    date = f"{year}-{month}-{day}" if year else "1970-01-01"
-    moment = datetime.fromisoformat(f"{date}T{hour:0>2}:{minute}:{second}{zone or ''}")
-    return f"{moment.replace(tzinfo=moment.tzinfo or UTC).timestamp():.0f}.{decimals or 0}"
+def _in_seconds(lines: list[str]) -> list[str]:
+    """Replaces each date and time. A date such as 01/02/2024 needs no reading while it stays the same."""
+    if len({clock["local"] for line in lines for clock in _CLOCK.finditer(line)} - {None}) > 1:
+        raise SpflowError("its dates may start with the day or the month. Write them as 2024-12-31.")
+
+    def seconds(clock: re.Match[str]) -> str:
+        hour = int(clock["hour"]) % 12 + 12 * (clock["half"] in "pP") if clock["half"] else int(clock["hour"])
+        date = (clock["date"] or "1970-01-01").replace("/", "-")
+        moment = datetime.fromisoformat(f"{date}T{hour:02}:{clock['rest']}{clock['zone'] or 'Z'}")
+        return f"{moment.timestamp():.0f}.{clock['decimals'] or 0}"
+
+    return [_CLOCK.sub(seconds, line) for line in lines]
 
 
 def _with_decimal_points(lines: list[str]) -> list[str]:
-    """In a lone column, "12,25" is one number, unless a header names two or the first counts the rows."""
-    cells = [found for line in lines if (found := re.fullmatch(r'\s*"?(\d+)(,\d+)?"?\s*', line))]
-    counts_rows = all(cell[2] for cell in cells) and (np.diff([int(cell[1]) for cell in cells]) > 0).all()
-    has_two_names = any(
-        re.fullmatch(r"[^\d\s,]*(time|sec)\S*,\s*\D+|\D+,\s*(time|sec)\D*", line) for line in lines[:5]
+    """In a lone column "12,25" is one number, unless a header names two, or either part counts the rows."""
+    parts = [found.groups() for line in lines if (found := _DECIMAL_COMMA.match(line))]
+    is_lone = any(line.strip().isdecimal() for line in lines)
+    has_index = any(
+        all(map(str.isdecimal, part)) and (np.diff(list(map(int, part))) == 1).all()
+        for part in zip(*parts, strict=True)
     )
-    if has_two_names or (counts_rows and (np.diff([int(cell[2][1:]) for cell in cells]) > 0).all()):
+    has_two_names = any(re.fullmatch(r"[#\s]*[^\d\s,]+( [(\[]\w+[)\]])?,\s*\D+", line) for line in lines[:5])
+    if not is_lone and (has_index or has_two_names):
         return lines
-    return [re.sub(r'^\s*"?(\d+),(\d+)"?\s*$', r"\1.\2", line) for line in lines]
+    return [_DECIMAL_COMMA.sub(r"\1.\2", line) for line in lines]
 
 
 def _time_column(table: Table) -> tuple[Float[np.ndarray, "n"], str]:
     """The column that a header calls the time, or else the first that is no index, and its stated unit."""
     for _, names in (heading for line in reversed(table.preamble) for heading in headings(line)):
-        keys = [split_unit(name) for name in names] if len(names) == table.width else []
-        parts = [re.search(r"(n|nano)?sec(ond)?s?$", name.lower()) for name in names[: len(keys)]]
+        keys = [split_unit(name) for name in names[: table.width]]
+        if all(name and _INDEX_NAME.fullmatch(name) for name, _ in keys) and len(names) >= table.width:
+            raise SpflowError(f"it holds only {', '.join(names[: table.width])}, and no times.")
+        if len(names) != table.width:
+            continue
+        parts = [re.search(r"(n|nano)?sec(ond)?s?$", name.lower()) for name in names]
         if (ticks := [1e-9 if part[1] else 1.0 for part in parts if part]) == [1.0, 1e-9]:
             return table.numbers([place for place, part in enumerate(parts) if part]) @ ticks, "s"
         for place, (name, unit) in enumerate(keys):

@@ -9,6 +9,7 @@ from pyarrow import feather
 from pypcd4 import Encoding, PointCloud
 
 from spflow_jax import SpflowError, read_cloud
+from spflow_jax.io.arrays import read_arrays
 from spflow_jax.io.clouds import list_clouds
 
 rng = np.random.default_rng(0)
@@ -137,7 +138,9 @@ def lying_npy(data, count):
     return data.replace(b"(1200, 9), }".ljust(len(shape)), shape)
 
 
-@pytest.mark.parametrize(("count", "cause"), [(30_000_000, "limit is 5,000,000"), (4_999_999, "cut short")])
+@pytest.mark.parametrize(
+    ("count", "cause"), [(30_000_000, "limit is 5,000,000"), (4_999_999, "cut short|truncated")]
+)
 @pytest.mark.parametrize(
     "name", [name for name in FILES if name[-3:] in ("las", "laz", "ply", "pcd") or name == "rows.npy"]
 )
@@ -153,6 +156,13 @@ def test_a_header_that_lies_costs_no_memory(tmp_path, name, count, cause):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40e6
+
+
+def test_a_data_sets_arrays_are_checked_before_they_are_loaded(tmp_path):
+    np.savez_compressed(tmp_path / "pair.npz", small=POINTS, large=np.zeros(5_000_001, bool))
+    np.testing.assert_array_equal(read_arrays(tmp_path / "pair.npz", "small"), [POINTS])
+    with pytest.raises(SpflowError, match=r"pair\.npz.*limit is 5,000,000"):
+        read_arrays(tmp_path / "pair.npz", "small", "large")
 
 
 def test_a_bin_past_the_limit_is_refused_by_its_size(tmp_path):

@@ -60,6 +60,7 @@ def test_wrong_poses_are_refused(tmp_path, rows, cause):
         ),
         ("# time x y z qw qx qy qz", [0, 1, 2, 3, 7, 4, 5, 6]),
         ("# ground truth trajectory\n# timestamp tx ty tz qx qy qz qw", range(8)),
+        ("t,x,y,z,qx,qy,qz,qw\ns,m,m,m,-,-,-,-", range(8)),
         ("qw;qx;qy;qz;tx_m;ty_m;tz_m", [7, 4, 5, 6, 1, 2, 3]),
         (
             "%time,pose.position.x,pose.position.y,pose.position.z,twist.linear.x,pose.orientation.x,pose.orientation.y,pose.orientation.z,pose.orientation.w",

@@ -2,14 +2,12 @@
 
 from io import BytesIO
 from pathlib import Path
-from struct import unpack_from
 from typing import BinaryIO
 
 from rosbags.rosbag1.reader import Header, ReaderError, RecordType, read_uint32
 
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.ros.chunks import (
-    LARGEST_RECORD,
     Contents,
     Damage,
     Message,
@@ -17,10 +15,12 @@ from spflow_jax.io.ros.chunks import (
     Topic,
     make_topic,
     read_exactly,
+    read_up_to,
     unpack,
 )
 
 _MAGIC = b"#ROSBAG V2.0\n"
+_LONGEST_HEADER = 1 << 22  # Bytes, with a message's definition.
 _BROKEN = (ReaderError, EOFError, KeyError, UnicodeError)
 
 
@@ -30,7 +30,7 @@ def walk_bag(path: Path, kinds: tuple[str, ...]) -> Contents:
     with path.open("rb") as file:
         if file.read(len(_MAGIC)) != _MAGIC:
             raise SpflowError("it does not start as a ROS 1 bag of version 2.0 does.")
-        header = Header.read(file, RecordType.BAGHEADER)
+        header = _header(file)
         if header.get("encryptor"):
             raise SpflowError("it is encrypted. Run 'rosbag decrypt' on it.")
         file.seek(read_uint32(file), 1)
@@ -47,19 +47,23 @@ def walk_bag(path: Path, kinds: tuple[str, ...]) -> Contents:
         yield Damage(is_final=True)
 
 
+def _header(file: BinaryIO) -> Header:
+    if read_uint32(file) > _LONGEST_HEADER:
+        raise EOFError
+    file.seek(-4, 1)
+    return Header.read(file)
+
+
 def _records(
     file: BinaryIO, end: int, block: Place, topics: dict[int, Topic], kinds: tuple[str, ...], is_chunk: bool
 ) -> Contents:
     while file.tell() < end:
-        if unpack_from("<I", read_exactly(file, 4))[0] > 1 << 20:
-            raise EOFError  # No header is that long.
-        file.seek(-4, 1)
-        header = Header.read(file)
+        header = _header(file)
         length, start = read_uint32(file), file.tell()
         match header.get_uint8("op"):
             case RecordType.CONNECTION:
                 file.seek(-4, 1)
-                kind = Header.read(file).get_string("type")
+                kind = _header(file).get_string("type")
                 topic = topics[header.get_uint32("conn")] = make_topic(
                     header.get_string("topic"), kind, "ros1"
                 )
@@ -73,7 +77,7 @@ def _records(
             case RecordType.CHUNK if not is_chunk and header["compression"] == b"none":
                 continue  # Its records follow, even where a killed recorder has left its length at 0.
             case RecordType.CHUNK if not is_chunk:
-                packed = file.read(min(length, LARGEST_RECORD))
+                packed = read_up_to(file, length)
                 chunk = Place(start, len(packed), header.get_string("compression"), header.get_uint32("size"))
                 try:
                     data = unpack(packed, chunk.codec, chunk.unpacked)

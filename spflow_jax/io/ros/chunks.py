@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 from spflow_jax.errors import SpflowError
 
 LARGEST_RECORD = 1 << 30  # Bytes. A longer one is damage.
+_LZ4_RATIO = 256  # It cannot compress further.
 
 
 class Topic(NamedTuple):
@@ -60,8 +61,17 @@ def make_topic(name: str, kind: str, encoding: str) -> Topic:
     return Topic(name, f"{package}/msg/{leaf}" if leaf and "/" not in leaf else kind, encoding)
 
 
+def read_up_to(file: BinaryIO, size: int) -> bytes:
+    """Unlike `read`, which sets memory aside for all that a damaged length asks for."""
+    if size > 1 << 16:
+        here = file.tell()
+        size = min(size, file.seek(0, 2) - here, LARGEST_RECORD)
+        file.seek(here)
+    return file.read(size)
+
+
 def read_exactly(file: BinaryIO, size: int) -> bytes:
-    data = file.read(min(size, LARGEST_RECORD))
+    data = read_up_to(file, size)
     if len(data) != size:
         raise EOFError
     return data
@@ -78,7 +88,7 @@ def unpack(data: bytes | memoryview, codec: str, size: int = LARGEST_RECORD) -> 
         case "lz4":
             from lz4.frame import LZ4FrameDecompressor
 
-            return LZ4FrameDecompressor().decompress(data, size)
+            return LZ4FrameDecompressor().decompress(data, min(size, _LZ4_RATIO * len(data)))
         case "zstd":
             if sys.version_info >= (3, 14):
                 from compression import zstd

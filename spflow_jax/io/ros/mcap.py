@@ -16,6 +16,7 @@ from spflow_jax.io.ros.chunks import (
     Topic,
     make_topic,
     read_exactly,
+    read_up_to,
     unpack,
 )
 
@@ -71,7 +72,7 @@ class _Walker:
     def _chunk(self, file: BinaryIO) -> Contents:
         _, _, unpacked, checksum = _take(file, "<QQQI")
         codec, (length,), start = _text(file), _take(file, "<Q"), file.tell()
-        packed = file.read(min(length, LARGEST_RECORD))
+        packed = read_up_to(file, length)
         is_whole = len(packed) == length
         try:
             data = unpack(packed, codec, unpacked)

@@ -22,6 +22,8 @@ def walk_sqlite(path: Path, kinds: tuple[str, ...]) -> Contents:
         last = -1
         try:
             while row := database.execute(query, (last, *wanted)).fetchone():
+                if row[0] <= last:  # A damaged tree can lead in a circle.
+                    raise sqlite3.DatabaseError
                 last, topic, time, data = row
                 yield Message(topics[topic], time, Place(last, len(data)), data)
         except sqlite3.DatabaseError:
