@@ -192,7 +192,7 @@ def samples(tmp_path_factory):
             case [encoding, "ply"]:
                 path.write_bytes(ply_file(rng, points, *PLY_ENCODINGS[int(encoding)], [3, 4]))
             case [_, "las" | "laz"]:
-                las = laspy.create(point_format=6)
+                las = laspy.create(point_format=3, file_version="1.4")
                 las.x, las.y, las.z = points.T
                 las.write(path)
             case [_, "npy" | "npz" as ending]:
