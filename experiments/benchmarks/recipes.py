@@ -4,7 +4,9 @@ import json
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,15 +14,15 @@ from typing import TYPE_CHECKING
 from experiments.benchmarks.processes import ROOT, launch, seconds
 
 if TYPE_CHECKING:
+    from spflow_jax.losses import Batch
     from spflow_jax.training.config import RunConfig
-    from spflow_jax.training.pipeline import Batch
 
 # Clouds are stored larger than they are sampled, as the real ones are.
 RECIPES = {
     "ft3d_s": ("data.kind=shapes", "data.scene_points=32768"),
     "kitti_r": ("data.kind=street", "data.scene_points=16384"),
 }
-_SCENES = ("data.name=synthetic", "data.scenes=32", "validation.every=0")
+_SCENES = ("data.name=synthetic", "data.scenes=16", "validation.every=0")
 _WARM_UP = 2
 
 
@@ -35,9 +37,8 @@ def whole_step(recipe: str, steps: int, *overrides: str) -> dict[str, float]:
     ]
     with tempfile.TemporaryDirectory() as folder:
         config = ROOT / "experiments" / "configs" / f"{recipe}.yaml"
-        _, peak = launch(
-            sys.executable, ROOT / "experiments/run.py", "--config", config, *settings, f"output={folder}"
-        )
+        command = (sys.executable, ROOT / "experiments/run.py", "--config", config, f"output={folder}")
+        _, peak = launch(*command, *settings, PYTHONPATH=str(ROOT))
         clock = [json.loads(row)["seconds"] for row in Path(folder, "metrics.jsonl").read_text().splitlines()]
     step = statistics.median(later - earlier for earlier, later in pairwise(clock[_WARM_UP - 1 :]))
     return {"step": step, "peak_host_gb": peak / 1000, "first_step": clock[0]}
@@ -49,21 +50,31 @@ def on_scenes(recipe: str, *overrides: str) -> "RunConfig":
     return load_config(recipe, [*_SCENES, *RECIPES.get(recipe, ()), *overrides])
 
 
-def first_batch(recipe: str, *overrides: str) -> tuple["RunConfig", "Batch", float]:
-    """A recipe, one flat batch of it, and the seconds that the input pipeline takes for a batch."""
+def first_batch(recipe: str, *overrides: str) -> tuple["RunConfig", "Batch"]:
+    """A recipe, and one flat batch of it as an accelerator gets it."""
     import jax
 
+    config = on_scenes(recipe, "train.host_searches=false", *overrides)
+    with closing(_batches(config)) as stream:
+        return config, jax.tree.map(lambda array: array.reshape(-1, *array.shape[3:]), next(stream))
+
+
+def host_work(recipe: str) -> dict[str, float]:
+    """The CPU time, over all threads, that it takes to read, sample and stack a batch, and its size."""
+    import jax
+
+    with closing(_batches(on_scenes(recipe, "train.host_searches=false"))) as stream:
+        size, start = sum(array.nbytes for array in jax.tree.leaves(next(stream))), time.process_time()
+        count = sum(1 for _ in islice(stream, 200))  # Many more than are prefetched.
+        return {"host_cpu_ms": 1000 * (time.process_time() - start) / count, "batch_mb": size / 1e6}
+
+
+def _batches(config: "RunConfig") -> Generator["Batch", None, None]:
     from spflow_jax.training.distillation import load_dataset
     from spflow_jax.training.pipeline import batches
 
-    config = on_scenes(recipe, *overrides)
     dataset = load_dataset(config.data, "train")
-    stream = batches(dataset, config, dataset.axes, 0)
-    batch = jax.tree.map(lambda array: array.reshape(-1, *array.shape[3:]), next(stream))
-    count = 10 if jax.default_backend() == "cpu" else 200  # Many more than are prefetched.
-    pipeline = seconds(lambda: sum(1 for _ in islice(stream, count))) / count
-    stream.close()
-    return config, batch, pipeline
+    return batches(dataset, config, dataset.axes, 0)
 
 
 def parts(recipe: str) -> dict[str, float]:
@@ -74,13 +85,13 @@ def parts(recipe: str) -> dict[str, float]:
     from spflow_jax.labels.generator import label_batch
     from spflow_jax.methods.network import network_method
     from spflow_jax.models.checkpoints.network import Network
-    from spflow_jax.models.flownet3d import initial_variables
+    from spflow_jax.models.protocol import initial_variables
     from spflow_jax.types import Cloud
 
     def median(work: Callable[[], object]) -> float:
         return statistics.median([seconds(lambda: jax.block_until_ready(work())) for _ in range(6)][1:])
 
-    config, batch, pipeline = first_batch(recipe)
+    config, batch = first_batch(recipe)
     label = jax.jit(label_batch, static_argnames="config")
     clouds = jax.device_put((batch.source, batch.target, 0 * batch.source.points))
     method = network_method(
@@ -91,6 +102,4 @@ def parts(recipe: str) -> dict[str, float]:
         "labels": median(lambda: label(*clouds, config.labels)),
         "predict": median(lambda: list(map_in_order(lambda pair: method(*pair), pairs))),
         "predict_singly": median(lambda: [method(*pair) for pair in pairs]),
-        "pipeline": pipeline,
-        "pairs": len(pairs),
     }

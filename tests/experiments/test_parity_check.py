@@ -8,7 +8,7 @@ from experiments.benchmarks.recipes import first_batch
 
 
 def test_the_check_passes_another_device_and_fails_rounded_arithmetic():
-    config, batch, _ = first_batch("kitti_r", *SETTINGS)
+    config, batch = first_batch("kitti_r", *SETTINGS)
     expected, other = (outputs(config, batch, device) for device in jax.devices())
     assert compare(other, expected)["passed"]
     rounded = replace(config, model=replace(config.model, precision="bfloat16"))

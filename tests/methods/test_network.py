@@ -1,6 +1,7 @@
 import json
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,6 +116,19 @@ def test_converting_with_axes_makes_them_the_default_frame(network, tmp_path):
     )
 
 
+def test_convert_replaces_weights_and_nothing_else(network, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_weights(Path("a.npz"), network)
+    np.savez("scan.npz", points=np.ones((5, 3)))
+    np.savez("flow.npz", flow=np.ones((5, 3)), format_version=1, ego_motion=np.eye(4), fit=1, poor_fit=False)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for output, message in (("scan.npz", "exists"), ("flow.npz", "exists"), ("gs://b/w.npz", "local paths")):
+        assert main(["convert", "a.npz", "-o", output]) == 1 and message in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert main(["convert", "a.npz", "-o", "a.npz", "--points", "7"]) == 0
+    assert load_checkpoint("a.npz").points == 7
+
+
 def test_unreadable_checkpoints_are_named(network, tmp_path):
     path = tmp_path / "weights.npz"
     for checkpoint, message in ((path, "does not exist"), (tmp_path, "holds no checkpoint")):
@@ -130,7 +144,6 @@ def test_unreadable_checkpoints_are_named(network, tmp_path):
 
 
 def test_the_authors_checkpoint_reproduces_their_flow(golden, tmp_path):
-    pytest.importorskip("torch", reason="reading .pth files needs the torch extra")
     assert (
         main(["convert", str(golden / "flownet3d.pth"), "-o", str(tmp_path / "theirs.npz"), "--axes", "luf"])
         == 0
@@ -142,15 +155,12 @@ def test_the_authors_checkpoint_reproduces_their_flow(golden, tmp_path):
             assert abs(method(Cloud(source), Cloud(target)) - expected).max() < 1e-4
 
 
-@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
 def test_code_in_a_pth_file_is_never_run(tmp_path):
-    pytest.importorskip("torch", reason="reading .pth files needs the torch extra")
-
     class Touch:
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
 
-    (tmp_path / "model.pth").write_bytes(pickle.dumps(Touch()))
+    (tmp_path / "model.pth").write_bytes(5 * pickle.dumps(Touch(), protocol=2))
     with pytest.raises(SpflowError, match="other than a state dict"):
         load_checkpoint(tmp_path / "model.pth")
     assert not (tmp_path / "ran").exists()

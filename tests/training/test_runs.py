@@ -1,5 +1,6 @@
 """Whole runs: resuming, surviving and refusing."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from importlib.metadata import version
 
 import jax
 import numpy as np
@@ -20,11 +22,14 @@ from tiny import SETTINGS, tiny_config
 from spflow_jax import SpflowError, estimate
 from spflow_jax.axes import conversion
 from spflow_jax.data.synthetic import make_scene
+from spflow_jax.evaluation.scoring import evaluate
+from spflow_jax.methods.network import load_network
 from spflow_jax.models.checkpoints import load_checkpoint
 from spflow_jax.models.checkpoints.network import SHIPPED_WEIGHTS
-from spflow_jax.models.checkpoints.store import saved_steps
+from spflow_jax.models.checkpoints.store import read_description, saved_steps
 from spflow_jax.training import loop
 from spflow_jax.training.config_files import load_config
+from spflow_jax.training.distillation import load_dataset
 from spflow_jax.training.folder import claim
 from spflow_jax.training.loop import train
 from spflow_jax.training.records import read_rows
@@ -60,7 +65,8 @@ def wait_for(condition, process):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     run = tmp_path_factory.mktemp("finished")
-    train(tiny_config(f"output={run}", "validation.every=2", "validation.pairs=2", "train.profile_steps=1"))
+    extras = "validation.every=2 validation.pairs=2 validation.final_test=true train.profile_steps=1"
+    train(tiny_config(f"output={run}", *extras.split()))
     return run
 
 
@@ -85,6 +91,55 @@ def test_what_a_run_leaves(finished):
     assert board.Scalars("validation/label_epe")
     assert board.Images("flow")[-1].encoded_image_string == (finished / "picture.png").read_bytes()
     assert list((finished / "profile").rglob("*.xplane.pb"))
+    scores, test = (
+        json.loads((finished / "test_scores.json").read_text()),
+        load_dataset(tiny_config().data, "test"),
+    )
+    assert scores["network"]["epe"] == pytest.approx(evaluate(load_network(finished), test).epe)
+    assert (scores["step"], scores["version"]) == (4, version("spflow-jax"))
+    assert read_description(finished / "checkpoints/4")["version"] == scores["version"]
+    assert f"Version: {scores['version']}" in (finished / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize(("keep", "kept"), [("1", ["6"]), ("null", ["2", "4", "6"])])
+def test_the_number_of_checkpoints_is_a_setting(run, keep, kept):
+    train(tiny_config(f"output={run}", "train.steps=6", f"train.keep_checkpoints={keep}"))
+    assert [step.name for step in saved_steps(run)] == kept
+
+
+def test_a_batch_of_one_pair_trains(tmp_path):
+    process = launch(tmp_path, "train.batch_size=1", "loss.kind=supervised", devices=1)
+    errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+    assert [row["step"] for row in untimed_rows(tmp_path)] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("units", [100, 1000])
+def test_centimetres_and_millimetres_are_refused(tmp_path, units):
+    for name, cloud in zip("01", make_scene(1, "street", 512), strict=False):
+        np.save(tmp_path / name, cloud.points * units)
+    settings = ["data.remove_ground=false", f"data.raw={tmp_path}", f"output={tmp_path}/.run"]
+    with pytest.raises(SpflowError, match="millimetres or centimetres"):
+        train(load_config("kitti_small", settings))
+
+
+def test_a_run_in_which_no_point_gets_a_label_stops(tmp_path, monkeypatch):
+    def apart(*given):
+        for batch in real(*given):
+            yield batch._replace(target=batch.target._replace(points=batch.target.points + 500))
+
+    real = loop.batches
+    monkeypatch.setattr(loop, "batches", apart)
+    with pytest.raises(SpflowError, match="No point has had a pseudo label for 10 steps"):
+        train(tiny_config(f"output={tmp_path}", "train.steps=50", "train.checkpoint_every=50"))
+    assert not saved_steps(tmp_path)
+
+
+def test_a_bucket_is_not_taken_for_a_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SpflowError, match="outputs are local paths"):
+        train(tiny_config("output=gs://bucket/run"))
+    assert not any(tmp_path.iterdir())
 
 
 def test_removing_true_flow_changes_no_weight(finished, tmp_path, monkeypatch):
@@ -148,11 +203,12 @@ def test_a_non_finite_loss_stops_and_the_checkpoint_stays(run, finished, monkeyp
     np.testing.assert_array_equal(weights(run), weights(finished))
 
 
-def test_a_failed_save_is_explained_and_the_checkpoint_stays(run, finished, monkeypatch):
+@pytest.mark.parametrize("stage", ["async_save", "finalize"])  # In the foreground, and in the background.
+def test_a_failed_save_is_explained_and_the_checkpoint_stays(run, finished, monkeypatch, stage):
     def full(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(ocp.AsyncCheckpointer, "save", full)
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, stage, full)
     with pytest.raises(SpflowError, match=r"step 5.*the disk is full"):
         train(tiny_config(f"output={run}", "train.steps=5"))
     np.testing.assert_array_equal(weights(run), weights(finished))

@@ -8,6 +8,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from spflow_jax.errors import SpflowError
 from spflow_jax.models.checkpoints.network import Network
+from spflow_jax.models.checkpoints.state_dicts import read_state_dict
 from spflow_jax.models.config import ModelConfig
 from spflow_jax.models.flownet3d import variable_shapes
 from spflow_jax.models.protocol import Variables
@@ -41,26 +42,19 @@ def variables_from_state_dict(state: Mapping[str, np.ndarray]) -> Variables:
         name = pytorch_name(path)
         if name not in state:
             raise SpflowError(f"it has no '{name}'")
-        array = np.asarray(state[name], np.float32).squeeze().T  # Kernels there are (out, in, 1[, 1]).
+        array = state[name].squeeze().T  # Kernels there are (out, in, 1[, 1]).
         if array.shape != expected.shape:
             raise SpflowError(f"its '{name}' has shape {tuple(state[name].shape)}")
-        variables[path] = array
+        variables[path] = array.astype(np.float32)
     return unflatten_dict(variables)
 
 
 def read_pytorch(path: Path) -> Network:
-    """Only tensors are loaded: a file that holds code is refused. It records no axes or cloud size."""
+    """Only tensors are read: a file that holds code is refused. It records no axes or cloud size."""
     try:
-        import torch
-    except ImportError as error:
-        raise SpflowError(f"Reading {path} needs PyTorch: pip install 'torch>=2.16'") from error
-    try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
         # DataParallel saves every key under "module.".
-        state = {
-            name.removeprefix("module."): tensor.detach().float().numpy() for name, tensor in stored.items()
-        }
-    except Exception as error:  # The loader's errors for a foreign file share no narrower class.
+        state = {name.removeprefix("module."): array for name, array in read_state_dict(path).items()}
+    except Exception as error:  # The errors for a foreign file share no narrower class.
         raise SpflowError(
             f"{path} is damaged, or holds something other than a state dict of tensors."
         ) from error
