@@ -12,7 +12,7 @@ class Matches(NamedTuple):
 
     partner: Int[Array, "*batch s"]  # A row of the target.
     labelled: Bool[Array, "*batch s"]  # Whether that partner is near enough to be trusted.
-    cost: Float[Array, "*batch s"]
+    cost: Float[Array, "*batch s"]  # Of the match: under transport, the soft minimum of cost less potential.
 
 
 class Matched(NamedTuple):

@@ -7,11 +7,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from spflow_jax import ops
 from spflow_jax.labels.config import LabelConfig, RigidConfig
-from spflow_jax.ops.dense import map_blocks, row_argmax, squared_distances
 
 _LINKS = 7  # A point and its six nearest.
 _FEWEST_POINTS = 4  # In a segment.
-_BLOCK_ROWS = 2048
+_JOINED_ROWS = 2048  # A sample of the shuffled cloud, which is enough to find the nearest segment.
 
 
 def find_links_on_host(
@@ -35,22 +34,17 @@ def group_points(
     gaps = jnp.maximum(config.gap, 1.5 * spans[:, 3])
     roots = _components(links, (links >= 0) & (spans <= jnp.minimum(gaps[:, None], gaps[links])))
 
-    # The largest segments stand, and farthest point sampling spreads pieces over them. With the segments set
-    # far apart along a fourth axis, it first gives each one piece.
+    # The largest segments stand, and the rest join whichever of those is nearest.
     sizes, largest = jax.lax.top_k(jnp.bincount(roots, length=len(points)), min(config.segments, len(points)))
     member = (roots[:, None] == largest) & (sizes >= _FEWEST_POINTS).at[0].set(True)
-    ranks, standing = row_argmax(member.astype(jnp.float32)), member.any(axis=1)
+    ranks, standing = member.argmax(axis=1), member.any(axis=1)
+    nearest = ops.nearest(points, points[:_JOINED_ROWS], 1, standing[:_JOINED_ROWS])[:, 0]
+    ranks = jnp.where(standing, ranks, ranks[nearest])
+
+    # With the segments set far apart along a fourth axis, farthest point sampling first gives each a piece.
     apart = jnp.column_stack([points, ranks * (4 * jnp.ptp(points) + 1)])
-    centres = ops.farthest_points(apart, config.pieces, standing)
-
-    def nearest_piece(block: tuple[Array, Array, Array]) -> Int[Array, "b"]:
-        rows, rank, stands = block
-        foreign = stands[:, None] & (rank[:, None] != ranks[centres])
-        return row_argmax(jnp.where(foreign, -jnp.inf, -squared_distances(rows, points[centres])))
-
-    # The rest join whichever piece is nearest.
-    pieces = map_blocks(nearest_piece, (points, ranks, standing), _BLOCK_ROWS)
-    return jnp.stack([0 * pieces, 1 + ranks[centres][pieces], config.first_piece + pieces], axis=1)
+    pieces = ops.nearest(apart, apart[ops.farthest_points(apart, config.pieces)], 1)[:, 0]
+    return jnp.stack([0 * pieces, 1 + ranks, config.first_piece + pieces], axis=1)
 
 
 def _components(links: Int[Array, "n k"], joined: Bool[Array, "n k"]) -> Int[Array, "n"]:

@@ -87,11 +87,12 @@ def match(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:
         if isinstance(solution, SinkhornOutput):
             # The plan's logarithm, up to a constant in each row. At a small ε the plan itself underflows.
             partner = map_blocks(lambda rows: row_argmax(solution.g - rows), cost, _BLOCK_ROWS)
+            epsilon = config.transport.epsilon
+            cost = -epsilon * jax.nn.logsumexp((solution.g - cost) / epsilon, axis=1)
         else:
             partner = row_argmax(solution.matrix)
-    return _matches(
-        warped, target, partner, jnp.take_along_axis(cost, partner[:, None], axis=1)[:, 0], config
-    )
+            cost = jnp.take_along_axis(cost, partner[:, None], axis=1)[:, 0]
+    return _matches(warped, target, partner, cost, config)
 
 
 def match_cheapest(warped: Cloud, target: Cloud, config: LabelConfig) -> Matches:

@@ -1,4 +1,4 @@
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -50,11 +50,18 @@ def test_a_static_scene_gets_one_motion():
 
 
 def test_points_whose_partner_left_the_view_get_no_loss():
-    source, target, truth = render_scene(0, "shapes", 4096).pair
-    edge = np.median(target.points[:, 1])
-    seen = np.resize(target.points[target.points[:, 1] < edge], target.points.shape)
-    weight, side = np.asarray(label(source.points, seen, truth).weight), (source.points + truth)[:, 1] - edge
-    assert weight[side > 1.5].mean() < 0.02 and weight[side < -0.5].mean() > 0.8
+    shares = []
+    for seed in range(8):  # In one scene, chance decides whether an object at the edge is dragged into view.
+        source, target, truth = render_scene(seed, "shapes", 4096).pair
+        edge = np.median(target.points[:, 1])
+        seen = np.resize(target.points[target.points[:, 1] < edge], target.points.shape)
+        weight, side = (
+            np.asarray(label(source.points, seen, truth).weight),
+            (source.points + truth)[:, 1] - edge,
+        )
+        shares.append((weight[side > 1.5].mean(), weight[side < -0.5].mean()))
+    outside, inside = np.mean(shares, axis=0)
+    assert outside < 0.02 and inside > 0.8
 
 
 def test_repeated_points_give_finite_labels():
@@ -79,7 +86,9 @@ def test_segments_are_the_connected_objects_and_strays_join_the_nearest():
         for size, y in ((300, 0), (90, 2), (10, 9))
     ]
     points, order = np.concatenate([*wires, [(0, 14, 0)]]), rng.permutation(401)
-    scene, segments, pieces = np.transpose(group_points(jnp.asarray(points[order]), CONFIG.rigid))
+    scene, segments, pieces = np.asarray(
+        jax.jit(group_points, static_argnums=1)(points[order], CONFIG.rigid)
+    ).T
     np.testing.assert_array_equal(segments, np.repeat([1, 2, 3], (300, 90, 11))[order])
     assert not scene.any() and len(set(pieces)) == len(set(zip(pieces, segments, strict=True))) == 80
 
