@@ -34,6 +34,9 @@ def read_las(path: Path, options: ReadOptions) -> Columns:
         options.check_size(header.point_count)
         if header.are_points_compressed and header.point_count:
             _check_chunks(file, header.offset_to_point_data)
+            (chunk,) = struct.unpack_from("<I", header.vlrs.get("LasZipVlr")[0].record_data, 12)
+            if chunk * header.point_format.size > _BLOCK:  # Threads would each hold a whole chunk.
+                reader.laz_backend = laspy.LazBackend.Lazrs
         across, up = _metres(header)
         blocks = [block.array for block in reader.chunk_iterator(_BLOCK // header.point_format.size)]
     array = (

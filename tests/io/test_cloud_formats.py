@@ -158,6 +158,13 @@ def test_a_header_that_lies_costs_no_memory(tmp_path, name, count, cause):
     assert peak < 40e6
 
 
+def test_a_laz_file_that_claims_huge_chunks_is_not_unpacked_a_chunk_at_a_time(tmp_path, monkeypatch):
+    las(path := tmp_path / "scan.laz")
+    path.write_bytes(path.read_bytes().replace(struct.pack("<I", 50_000), struct.pack("<I", 30_000_000), 1))
+    monkeypatch.setattr("lazrs.ParLasZipDecompressor", lambda *_: pytest.fail("It would take a gigabyte."))
+    np.testing.assert_allclose(read_cloud(path).points, POINTS, atol=1e-4)
+
+
 def test_a_data_sets_arrays_are_checked_before_they_are_loaded(tmp_path):
     np.savez_compressed(tmp_path / "pair.npz", small=POINTS, large=np.zeros(5_000_001, bool))
     np.testing.assert_array_equal(read_arrays(tmp_path / "pair.npz", "small"), [POINTS])

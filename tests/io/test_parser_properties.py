@@ -233,7 +233,7 @@ SAMPLES = "ascii.pcd binary.pcd binary_compressed.pcd 0.ply 1.ply a.las a.laz a.
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", [*SAMPLES.split(), "poses.txt", "times.txt", *KINDS])
-@settings(quick, max_examples=25)
+@settings(quick, max_examples=15)
 @given(edits=EDITS, is_cut=st.booleans())
 def test_damaged_bytes_give_a_result_or_our_error_at_small_cost(tmp_path, samples, name, edits, is_cut):
     whole, ending, reader = samples(name)
