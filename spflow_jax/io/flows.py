@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 
@@ -77,8 +77,11 @@ def write_flow(
         if kind == "npz":
             np.savez(file, allow_pickle=False, points=source.points, format_version=FORMAT_VERSION, **fields)
         elif kind == "compact":
-            packed = compact.pack(fields, source, scale)
-            np.savez_compressed(file, allow_pickle=False, format_version=COMPACT_VERSION, **packed)
+            packed = {"format_version": np.array(COMPACT_VERSION), **compact.pack(fields, source, scale)}
+            with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=2) as archive:  # NumPy's level is slow.
+                for name, values in packed.items():
+                    with archive.open(f"{name}.npy", "w") as member:
+                        np.save(member, values, allow_pickle=False)
         else:
             notes = {"format_version": FORMAT_VERSION} | {n: fields[n] for n in _PER_PAIR if n in fields}
             comments = [f"{name} {' '.join(map(str, np.ravel(value)))}" for name, value in notes.items()]

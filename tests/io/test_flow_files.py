@@ -18,6 +18,7 @@ def example(**options):
     sweep, later = street(2, **options)
     result, source = true_result(sweep, later), sweep.cloud._replace(points=sweep.cloud.points.copy())
     source.points[7] = result.flow[7] = result.residual_flow[7] = result.velocity[7] = np.nan
+    result.object_id[7] = -1
     if result.deskewed is not None:
         result.deskewed = np.where(np.isnan(source.points), np.nan, result.deskewed)
     result.confidence = np.random.default_rng(0).uniform(0, 1, len(result.flow)).astype(np.float32)
