@@ -60,6 +60,8 @@ def estimate_log(
     log, output, map_path = Path(log), Path(output), None if map is None else Path(map)
     if jobs is not None and (jobs < 1 or scheduler):
         raise SpflowError("Give either a number of jobs, which is 1 or more, or a scheduler.")
+    if callable(method):
+        raise SpflowError("Give the method by its import path, so that a later run can tell if it changed.")
     checkpoint = anywhere(checkpoint, Path.exists)
     estimating = {"method": method_name(method, checkpoint), "checkpoint": checkpoint, "axes": axes}
     reading = {

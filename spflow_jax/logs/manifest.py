@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from jaxtyping import Float
+
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.atomic import replacing
 from spflow_jax.io.ownership import STATE_FOLDER
@@ -30,14 +33,15 @@ class Step(NamedTuple):
     """A digest of those scans and of the settings."""
     skipped: list[int]
     """The bad scans that the estimator was led past."""
-    bookmark: dict[str, Any]
+    bookmark: str
+    """The signature of the file that holds the estimator's state after this step."""
     pose: list[list[float]] | None
     """The source's, if one was given."""
     ego_motion: list[list[float]]
     poor_fit: bool
     up: list[float] | None
-    objects: list[list[Any]]
-    """The fields of each `MovingObject`, then its number of points."""
+    objects: Float[np.ndarray, "objects 20"]
+    """The numbers of each `MovingObject`, then how many points it has."""
 
 
 @dataclass
@@ -60,24 +64,34 @@ class Manifest:
     def load(cls, folder: Path) -> "Manifest":
         """What is recorded, up to the line that a killed run left unfinished. It may be nothing."""
         manifest = cls(folder)
-        with suppress(FileNotFoundError, json.JSONDecodeError, TypeError), manifest.path.open("rb") as lines:
+        with suppress(FileNotFoundError, ValueError, TypeError), manifest.path.open("rb") as lines:
             manifest.header = dict(json.loads(lines.readline()))
-            if manifest.header.pop("version", 0) > _VERSION:
-                raise SpflowError(f"{folder} holds results of a newer spflow-jax. Upgrade to use them.")
             for line in lines:
-                manifest._place(Step(**json.loads(line)))
+                step = Step(**json.loads(line))
+                manifest._place(step._replace(objects=np.array(step.objects)))
+        if manifest.header.pop("version", 0) > _VERSION:
+            raise SpflowError(f"{folder} holds results of a newer spflow-jax. Upgrade to use them.")
         return manifest
 
     def save(self) -> None:
-        lines = [{"version": _VERSION, **self.header}, *(step._asdict() for step in self.steps)]
-        with replacing(self.path) as draft:
-            draft.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+        with replacing(self.path) as draft, draft.open("w") as lines:
+            lines.write(_line({"version": _VERSION, **self.header}))
+            lines.writelines(_line(step._asdict()) for step in self.steps)
 
     def append(self, step: Step) -> None:
         """Record a new step, or one that was made again."""
         with self.path.open("a") as lines:
-            lines.write(f"{json.dumps(step._asdict())}\n")
+            lines.write(_line(step._asdict()))
         self._place(step)
 
     def _place(self, step: Step) -> None:
         self.steps[step.number : step.number + 1] = [step]
+
+
+def bookmark_path(folder: Path, number: int) -> Path:
+    """Bookmarks are large and seldom read, so they stay out of the manifest, and out of memory."""
+    return folder / STATE_FOLDER / "bookmarks" / f"{number}.json"
+
+
+def _line(record: dict[str, Any]) -> str:
+    return json.dumps(record, default=np.ndarray.tolist) + "\n"

@@ -75,9 +75,9 @@ class Results:
         """The moving objects of each step."""
 
         def placed(step: Step, pose: RigidTransform) -> Iterator[Sighting]:
-            for id_, centre, size, rotation, velocity, points in step.objects:
-                turned = pose.rotation @ rotation, pose.rotation @ velocity
-                yield Sighting(id_, pose.apply(np.array(centre)), np.array(size), *turned, points, step)
+            for row in step.objects:
+                turned = pose.rotation @ row[7:16].reshape(3, 3), pose.rotation @ row[16:19]
+                yield Sighting(int(row[0]), pose.apply(row[1:4]), row[4:7], *turned, int(row[19]), step)
 
         return [list(placed(step, self.poses[step.number])) for step in self.steps]
 

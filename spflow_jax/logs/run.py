@@ -18,7 +18,7 @@ from spflow_jax.io.maps import check_map_path, write_map
 from spflow_jax.io.signatures import signature
 from spflow_jax.logs import folder
 from spflow_jax.logs.feed import Feed
-from spflow_jax.logs.manifest import Manifest, Step
+from spflow_jax.logs.manifest import Manifest, Step, bookmark_path
 from spflow_jax.logs.report import LogReport
 from spflow_jax.logs.results import Results
 from spflow_jax.logs.settings import Settings
@@ -28,8 +28,8 @@ from spflow_jax.logs.tables import objects_table, poses_table, scan_poses
 from spflow_jax.methods.result import FlowEstimate
 from spflow_jax.types import Cloud
 
-# A step whose flow file is yet to be written, with what goes into it.
-Draft = tuple[Step, Cloud, FlowEstimate]
+# A step whose files are yet to be written, with its source, its result and its bookmark as JSON.
+Draft = tuple[Step, Cloud, FlowEstimate, str]
 # Takes the pairs that are done, and the pairs in all.
 Progress = Callable[[int, int], None]
 
@@ -47,7 +47,7 @@ def run_log(
         steps = list(takewhile(lambda step: _still_holds(step, feed), old.steps))
         lost = {step.number for step in steps if not _is_intact(step, output)}
         progress(len(steps) - len(lost), len(files))
-        with closing(_missing(feed, steps, lost, settings)) as drafts:
+        with closing(_missing(feed, steps, lost, output, settings)) as drafts:
             first = list(islice(drafts, 1))  # Old results stay until there is one to replace them.
             if not first and not steps:
                 raise SpflowError(f"{log} has no two good scans. {next(iter(feed.causes.values()))}")
@@ -101,7 +101,8 @@ def _still_holds(step: Step, feed: Feed) -> bool:
 
 
 def _is_intact(step: Step, output: Path) -> bool:
-    return (output / step.file).is_file() and signature(output / step.file) == step.signature
+    files = {output / step.file: step.signature, bookmark_path(output, step.number): step.bookmark}
+    return all(path.is_file() and signature(path) == expected for path, expected in files.items())
 
 
 def _header(log: Path, feed: Feed, settings: Settings, files: list[str], old: Manifest) -> dict:
@@ -124,25 +125,27 @@ def _all_inputs(feed: Feed) -> list:
     return [feed.digest(len(feed.scans)), sorted(feed.causes)]
 
 
-def _missing(feed: Feed, steps: list[Step], lost: set[int], settings: Settings) -> Generator[Draft]:
+def _missing(
+    feed: Feed, steps: list[Step], lost: set[int], output: Path, settings: Settings
+) -> Generator[Draft]:
     """The steps whose files are `lost`, then those beyond the last, each stretch from its own bookmark."""
     rest = range(steps[-1].target + 1 if steps else 0, len(feed.scans))
     wanted = set(lost)
     if not steps or any(feed.read(index) is not None for index in rest):
         wanted.update(range(len(steps), len(feed.scans)))
     for start in sorted(number for number in wanted if number - 1 not in wanted):
-        with closing(_tracked(feed, steps[:start], settings)) as drafts:
+        with closing(_tracked(feed, steps[:start], output, settings)) as drafts:
             for draft in drafts:
                 yield draft
                 if draft[0].number + 1 not in wanted:
                     break
 
 
-def _tracked(feed: Feed, before: list[Step], settings: Settings) -> Generator[Draft]:
+def _tracked(feed: Feed, before: list[Step], output: Path, settings: Settings) -> Generator[Draft]:
     """The estimator's results after the steps `before`. Each depends on the scans that it had taken."""
     bookmark, resumed, start, seen = None, 0, 0, 0
     if before:
-        bookmark, resumed = before[-1].bookmark, before[-1].target
+        bookmark, resumed = json.loads(bookmark_path(output, len(before) - 1).read_text()), before[-1].target
         start = [*(step.source for step in before), resumed][bookmark["first"]]
     taken: deque[tuple[int, Cloud]] = deque()
 
@@ -152,7 +155,8 @@ def _tracked(feed: Feed, before: list[Step], settings: Settings) -> Generator[Dr
             seen = index + 1
             if index >= resumed:
                 taken.append((index, cloud))
-            yield cloud, feed.scans[index].time, feed.scans[index].pose
+            # Since 1970, a float's last digit is 0.2 µs, which would tell a recording from its folder.
+            yield cloud, round(feed.scans[index].time - feed.scans[0].time, 6), feed.scans[index].pose
         seen = len(feed.scans) + 1
 
     try:
@@ -172,14 +176,14 @@ def _tracked(feed: Feed, before: list[Step], settings: Settings) -> Generator[Dr
                     seen=seen,
                     inputs=feed.digest(seen),
                     skipped=[bad for bad in range(index if number else 0, seen) if bad in feed.causes],
-                    bookmark=json.loads(json.dumps(bookmark)),
+                    bookmark="",
                     pose=None if scan.pose is None else scan.pose.tolist(),
                     ego_motion=result.ego_motion.tolist(),
                     poor_fit=bool(result.poor_fit),
                     up=None if result.up is None else result.up.tolist(),
-                    objects=[],
+                    objects=np.zeros((0, 20)),
                 )
-                yield step, cloud, result
+                yield step, cloud, result, json.dumps(bookmark)
     except SpflowError as error:
         place = feed.label(taken[0][0] if taken else start)
         raise SpflowError(f"No flow from {place} on. {error}") from error
@@ -188,12 +192,16 @@ def _tracked(feed: Feed, before: list[Step], settings: Settings) -> Generator[Dr
 def _written(drafts: Iterator[Draft], output: Path, settings: Settings) -> Iterator[Step]:
     """Each file is written on a thread, while the next result is estimated."""
 
-    def write(step: Step, source: Cloud, result: FlowEstimate) -> Step:
-        write_flow(output / step.file, source, result, settings.format, settings.scale)
+    def write(step: Step, source: Cloud, result: FlowEstimate, bookmark: str) -> Step:
+        flow_file, bookmark_file = output / step.file, bookmark_path(output, step.number)
+        write_flow(flow_file, source, result, settings.format, settings.scale)
+        bookmark_file.parent.mkdir(exist_ok=True)
+        bookmark_file.write_text(bookmark)
         ids = result.object_id[result.object_id > 0]
-        rows = ((*box, np.count_nonzero(ids == box.id)) for box in result.objects)
-        objects = [[np.asarray(value).tolist() for value in row] for row in rows]
-        return step._replace(signature=signature(output / step.file), objects=objects)
+        rows = [np.concatenate([*box, np.sum(ids == box.id)], axis=None) for box in result.objects]
+        return step._replace(
+            signature=signature(flow_file), bookmark=signature(bookmark_file), objects=np.array(rows)
+        )
 
     with ThreadPoolExecutor(1) as writer:
         pending: deque[Future[Step]] = deque()

@@ -11,7 +11,7 @@ from typing import Any
 
 from spflow_jax.io.flows import flow_suffix
 from spflow_jax.io.signatures import signature
-from spflow_jax.methods.estimation import load_method
+from spflow_jax.logs.stream import Stream
 from spflow_jax.methods.registry import METHODS
 from spflow_jax.plugins import resolve
 
@@ -31,7 +31,7 @@ class Settings:
     def check(self) -> None:
         """A wrong option stops the run at once, before any file is touched."""
         flow_suffix(self.format)
-        load_method(*(self.estimating[name] for name in ("method", "checkpoint", "axes")))
+        Stream(**self.estimating)
 
     def description(self) -> str:
         """All that a result depends on but the scans, their times and their poses."""

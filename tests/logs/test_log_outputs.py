@@ -140,7 +140,7 @@ def test_a_recording_gives_the_results_of_its_folder_and_says_if_it_was_cut_shor
     pairs = list(zip(read_results(tmp_path / "folder"), read_results(tmp_path / "bag"), strict=True))
     assert len(pairs) == 4
     for (_, expected), (_, found) in pairs:
-        np.testing.assert_allclose(found["flow"], expected["flow"], atol=0.002)
+        np.testing.assert_allclose(found["flow"], expected["flow"], atol=0.001)
     bag.write_bytes(bag.read_bytes()[: bag.stat().st_size * 3 // 4])
     assert spflow("estimate", bag, "-o", tmp_path / "bag") == 0
     assert "cut short" in capsys.readouterr().out and len(contents(tmp_path / "bag")) == 2 + 2

@@ -64,8 +64,9 @@ def test_only_lost_and_damaged_files_are_made_again(drive, out, oracle):
         (out / name).unlink()
     (out / "3.npz").write_bytes(whole["3.npz"][:999])
     (out / "4.npz").write_bytes(whole["9.npz"])
+    (out / ".spflow/bookmarks/6.json").write_text("{")
     estimate_log(drive, out)
-    assert oracle.made == [0, 3, 4, 7] and contents(out) == whole
+    assert oracle.made == [0, 3, 4, 6, 7] and contents(out) == whole
     assert estimate_log(drive, out)[0].written == 0
 
 
@@ -127,6 +128,21 @@ def test_editing_a_plug_in_replaces_its_results(drive, out, oracle, tmp_path, mo
     for factor, written in ((0, 11), (0, 0), (1, 11)):
         (tmp_path / "edited.py").write_text(f"def flow(source, target):\n return {factor} * source.points")
         assert estimate_log(drive, out, "edited.flow")[0].written == written
+
+
+def test_a_method_that_cannot_be_recognised_later_is_refused(drive, out):
+    with pytest.raises(SpflowError, match="import path"):
+        estimate_log(drive, out, lambda source, target: 0 * source.points)
+
+
+def test_a_damaged_manifest_costs_only_time_and_a_newer_one_is_refused(drive, out, oracle):
+    estimate_log(drive, out)
+    before = contents(out)
+    (out / ".spflow/manifest.jsonl").write_bytes(b"\xff\x00\xfe")
+    assert estimate_log(drive, out)[0].written == 11 and contents(out) == before
+    (out / ".spflow/manifest.jsonl").write_text('{"version": 99}')
+    with pytest.raises(SpflowError, match="newer spflow-jax"):
+        estimate_log(drive, out)
 
 
 def test_a_shorter_log_with_the_same_names_leaves_no_mixture(drive, out, oracle, tmp_path):
