@@ -13,7 +13,7 @@ from spflow_jax.data.dataset import Annotation
 from spflow_jax.data.protocol import Protocol
 from spflow_jax.errors import SpflowError
 from spflow_jax.geometry.rigid import RigidTransform
-from spflow_jax.io.arrays import reading
+from spflow_jax.io.arrays import read_arrays, reading
 from spflow_jax.io.logs import Scan
 from spflow_jax.types import is_rigid
 from tfds_builders.base import PairBuilder
@@ -65,9 +65,10 @@ def _sweeps(remove_ground: bool) -> Callable[[Scan], Sweep]:
 
 def _read(sweep: Callable[[Scan], Sweep], source: Scan, target: Scan, truth: Path, up: int) -> RawPair:
     points = sweep(source).cloud.points
-    with reading(truth), np.load(truth) as arrays:
-        ego_motion, residual = arrays["ego_motion"], arrays["residual_flow"]
-        category, valid, ground = _CATEGORIES[arrays["category"]], arrays["valid"], arrays["ground"]
+    keys = ("ego_motion", "residual_flow", "category", "valid", "ground")
+    ego_motion, residual, category, valid, ground = read_arrays(truth, *keys)
+    with reading(truth):
+        category = _CATEGORIES[category]
     if not is_rigid(ego_motion):
         raise SpflowError(f"The ego_motion of {truth} is not a rigid 4 × 4 matrix.")
     if {residual.shape, *((*field.shape, 3) for field in (category, valid, ground))} != {points.shape}:

@@ -242,6 +242,12 @@ def test_a_missing_download_says_what_to_get(name, tmp_path):
     [
         (lambda path: os.truncate(path, 900), "truncated"),
         (lambda path: os.truncate(path, 0), "truncated"),
+        (
+            lambda path: np.savez_compressed(
+                path, pc1=np.zeros((6_000_000, 3), np.int8), pc2=cloud(0), flow=cloud(0)
+            ),
+            "limit",
+        ),
         (lambda path: np.savez(path, pos1=cloud(0)), "no 'pc1'"),
         (lambda path: np.savez(path, pc1=cloud(0).T, pc2=cloud(0), flow=cloud(0)), r"shape \(3, 60\)"),
         (lambda path: np.savez(path, pc1=cloud(0), pc2=cloud(0), flow=cloud(0, 59)), "but 59 of 'flow'"),
