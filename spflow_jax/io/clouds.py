@@ -53,6 +53,7 @@ def read_cloud(
     *,
     columns: str | Sequence[str] | None = None,
     stamp: float | None = None,
+    scale: float = 1.0,
 ) -> Cloud:
     """Every row of a file in file order, with normals, colours and point times if it has them.
 
@@ -64,6 +65,7 @@ def read_cloud(
         most_points: A larger file is refused before it is loaded. None is no limit.
         columns: The name of each column of a text table, array or .bin file, such as "time,x,y,z".
         stamp: The scan's time in seconds. Absolute point times count from it, or else from the earliest.
+        scale: What the caller will multiply the points by. A file that states its own unit refuses any but 1.
 
     Raises:
         SpflowError: If the file is damaged, too large, or does not settle what its coordinates are.
@@ -76,9 +78,9 @@ def read_cloud(
         raise SpflowError(f"{path} is in no known format. Cloud files end with {', '.join(READERS)}.")
     if path.stat().st_size == 0:
         raise SpflowError(f"{path} is empty.")
-    options = ReadOptions(column_names(columns), most_points)
+    options = ReadOptions(column_names(columns), most_points, scale)
     with parsing(path, f"a {suffix} cloud"):
-        cloud = cloud_from_columns(READERS[suffix](path, options), stamp)
+        cloud = cloud_from_columns(READERS[suffix](path, options), stamp, scale)
         options.check_size(len(cloud.points))
     return cloud
 
@@ -88,16 +90,17 @@ def as_cloud(
     name: str = "The cloud",
     *,
     columns: str | Sequence[str] | None = None,
+    scale: float = 1.0,
 ) -> Cloud:
     """A file, `Cloud` or array as a checked cloud of NumPy arrays, with every row kept.
 
     Args:
         given: An array has one row for each point, which starts with x, y and z, or has named fields.
         name: What messages call it.
-        columns: The name of each column of an array or file, as for `read_cloud`.
+        columns, scale: As for `read_cloud`.
     """
     if isinstance(given, str | os.PathLike):
-        return read_cloud(Path(given), columns=columns)
+        return read_cloud(Path(given), columns=columns, scale=scale)
     cloud = given if isinstance(given, Cloud) else Cloud(given)
     try:
         rows, *fields = (field if field is None else np.asarray(field) for field in cloud)
@@ -109,7 +112,9 @@ def as_cloud(
     try:
         ReadOptions().check_size(len(np.atleast_1d(rows)))
         if rows.dtype.names or names:
-            return cloud_from_columns((array_columns if rows.dtype.names else table_columns)(rows, names))
+            return cloud_from_columns(
+                (array_columns if rows.dtype.names else table_columns)(rows, names), scale=scale
+            )
         check_rows(rows)
         points = rows[:, :3].astype(np.promote_types(rows.dtype, np.float32), copy=False)
         check_coordinates(points)

@@ -9,7 +9,7 @@ from spflow_jax.errors import SpflowError
 from spflow_jax.io.coordinates import PROJECT_REMEDY, check_coordinates
 from spflow_jax.io.options import Columns
 from spflow_jax.io.point_times import TIME_NAMES, point_times
-from spflow_jax.io.units import METRES, NOT_LENGTHS, split_unit
+from spflow_jax.io.units import METRES, NOT_LENGTHS, check_unscaled, split_unit
 from spflow_jax.types import Cloud
 
 _HEIGHTS = ("z", "elevation", "elev", "height", "h", "up", "u", "altitude", "alt")
@@ -64,11 +64,12 @@ def no_coordinates(names: Iterable[str]) -> SpflowError:
     return SpflowError(f"its columns are {', '.join(names)[:300] or 'none'}. {remedy}")
 
 
-def cloud_from_columns(columns: Columns, stamp: float | None = None) -> Cloud:
+def cloud_from_columns(columns: Columns, stamp: float | None = None, scale: float = 1.0) -> Cloud:
     """A checked cloud in metres, at no less than its stored precision.
 
     Args:
         stamp: The scan's time in seconds, from which absolute point times are counted.
+        scale: What the caller will multiply the points by.
     """
     names = _find(columns, _POINTS)
     if not names:
@@ -76,6 +77,7 @@ def cloud_from_columns(columns: Columns, stamp: float | None = None) -> Cloud:
     points = _stack(columns, names)
     points = points.astype(np.promote_types(points.dtype, np.float32).newbyteorder("="), copy=False)
     if (metres := _metres(names)) != [1, 1, 1]:
+        check_unscaled(scale)
         points *= metres
     check_coordinates(points)
     normals, colors = _find(columns, _NORMALS), _colors(columns)

@@ -22,9 +22,10 @@ _TIMES_FILES = ("times.txt", "timestamps.txt")
 @dataclass(frozen=True, eq=False)
 class FileScan(Scan):
     columns: tuple[str, ...] | None
+    scale: float
 
     def read(self) -> Cloud:
-        return read_cloud(self.path, columns=self.columns, stamp=self.time)
+        return read_cloud(self.path, columns=self.columns, stamp=self.time, scale=self.scale)
 
     def signature(self) -> str:
         try:
@@ -67,7 +68,13 @@ def open_folder(log: Path, options: LogOptions) -> Log:
         poses = poses_from_file(Path(options.poses), naming, times if has_clock else None)
         poses = _from_kitti_camera(poses, folder.resolve().parent / "calib.txt", notes)
     rows = zip(naming.names, times.tolist(), known_poses(poses, len(files), notes), strict=True)
-    return Log([FileScan(name, time, pose, files[name], options.columns) for name, time, pose in rows], notes)
+    return Log(
+        [
+            FileScan(name, time, pose, files[name], options.columns, options.scale)
+            for name, time, pose in rows
+        ],
+        notes,
+    )
 
 
 def _times_file(folder: Path) -> Path | None:

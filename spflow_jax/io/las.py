@@ -12,6 +12,7 @@ from spflow_jax.io.columns import is_wanted
 from spflow_jax.io.coordinates import PROJECT_REMEDY
 from spflow_jax.io.options import Columns, ReadOptions, check_count
 from spflow_jax.io.records import bytes_left
+from spflow_jax.io.units import check_unscaled
 
 if TYPE_CHECKING:
     from laspy import LasHeader
@@ -38,6 +39,8 @@ def read_las(path: Path, options: ReadOptions) -> Columns:
             if chunk * header.point_format.size > _BLOCK:  # Threads would each hold a whole chunk.
                 reader.laz_backend = laspy.LazBackend.Lazrs
         across, up = _metres(header)
+        if (across, up) != (1, 1):
+            check_unscaled(options.scale)
         blocks = [block.array for block in reader.chunk_iterator(_BLOCK // header.point_format.size)]
     array = (
         np.concatenate(blocks)

@@ -27,6 +27,7 @@ def open_log(
     topic: str | None = None,
     poses: str | Path | None = None,
     columns: str | Sequence[str] | None = None,
+    scale: float = 1.0,
 ) -> Log:
     """The scans of a log in time order: at least two. Points are loaded only by a scan's `read`.
 
@@ -40,13 +41,16 @@ def open_log(
         poses: A file of sensor-to-world poses. For a recording, also an odometry topic, "TOPIC:FRAME" to
             say which frame that tracks, "tf", or "tf:FRAME" to choose the world frame.
         columns: The name of each column in files that do not say, as for `read_cloud`.
+        scale: What the caller will multiply the points by, as for `read_cloud`.
     """
     path = Path(path)
     if times is not None and dt is not None:
         raise SpflowError("Give either a file of times or dt, not both.")
     if dt is not None and not 0 < dt < math.inf:
         raise SpflowError(f"dt is {dt}. Give the seconds from one scan to the next, such as 0.1.")
-    options = LogOptions(None if times is None else Path(times), dt, topic, poses, column_names(columns))
+    options = LogOptions(
+        None if times is None else Path(times), dt, topic, poses, column_names(columns), scale
+    )
     if files := recording_files(path):
         return open_recording(path, files, options)
     if not path.is_dir():

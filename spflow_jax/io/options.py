@@ -20,6 +20,7 @@ class ReadOptions(NamedTuple):
 
     names: tuple[str, ...] | None = None
     most_points: int | None = MOST_POINTS
+    scale: float = 1.0  # What the caller will multiply the points by.
 
     def check_size(self, count: int) -> None:
         if self.most_points is not None and count > self.most_points:

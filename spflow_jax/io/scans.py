@@ -56,6 +56,7 @@ class LogOptions(NamedTuple):
     topic: str | None
     poses: str | Path | None
     columns: tuple[str, ...] | None
+    scale: float
 
 
 def known_poses(

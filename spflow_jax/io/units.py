@@ -2,6 +2,8 @@
 
 import re
 
+from spflow_jax.errors import SpflowError
+
 _METRIC = {"m": 1.0, "dm": 0.1, "cm": 0.01, "mm": 1e-3, "um": 1e-6, "µm": 1e-6, "km": 1e3}
 _PREFIXES = {"": 1.0, "deci": 0.1, "centi": 0.01, "milli": 1e-3, "micro": 1e-6, "kilo": 1e3}
 METRES = {
@@ -35,3 +37,9 @@ def split_unit(name: str) -> tuple[str, str]:
     unit = _BRACKETS.search(name) or _SUFFIX.search(name)
     plain = re.sub(r"[\W_]", "", _SUFFIX.sub("", _BRACKETS.sub("", name)))
     return plain, re.sub(r"[\s_.-]", "", unit[1]) if unit else ""
+
+
+def check_unscaled(scale: float) -> None:
+    """For points that were converted to metres, which the caller's `scale` would convert again."""
+    if scale != 1:
+        raise SpflowError(f"it states its own unit, and is read in metres. Leave out the scale of {scale:g}.")

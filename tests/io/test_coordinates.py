@@ -8,6 +8,7 @@ from laspy.vlrs.known import GeoKeyEntryStruct
 
 from spflow_jax import SpflowError, read_cloud
 from spflow_jax.io.clouds import as_cloud
+from spflow_jax.io.logs import open_log
 from spflow_jax.types import Cloud
 
 rng = np.random.default_rng(0)
@@ -212,6 +213,17 @@ def test_a_las_file_gives_metres_and_no_withheld_point(tmp_path, version, crs, k
     assert np.isnan(cloud.points[5]).all()
     np.testing.assert_allclose(np.delete(cloud.points, 5, 0), np.delete(POINTS * metres, 5, 0), atol=1e-4)
     np.testing.assert_allclose(cloud.times[6:], TIME[6:], atol=1e-6)
+
+
+def test_a_stated_unit_is_never_applied_twice(tmp_path):
+    write_las(tmp_path / "0.las", crs="EPSG:2903")
+    np.savetxt(tmp_path / "1.txt", POINTS, header="x (mm), y (mm), z (mm)")
+    np.savetxt(tmp_path / "2.txt", POINTS, header="x, y, z")
+    *stated, plain = open_log(tmp_path, scale=0.001)
+    np.testing.assert_array_equal(plain.read().points, POINTS)
+    for scan in stated:
+        with pytest.raises(SpflowError, match="Leave out the scale"):
+            scan.read()
 
 
 @pytest.mark.parametrize("version", ["1.2", "1.4"])
