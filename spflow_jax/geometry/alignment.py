@@ -43,6 +43,7 @@ def align(
     for i in range(len(sample)):
         for a in range(3):
             size += (sample[i, a] - middle[0, a]) ** 2 / len(sample)
+    previous = np.zeros(6)
     home = move_surfels(middle, expected)[0]
     while True:
         scale = scales[min(step, len(scales) - 1)]
@@ -80,10 +81,16 @@ def align(
             return motion, cost, saving
 
         change = _solve(system)
-        motion = _advance(motion, change, centre)
-        travel = 0.0
-        for a in range(3):
-            travel += change[a] ** 2 * size + change[3 + a] ** 2
+        travel, before, shared = 0.0, 1e-18, 0.0
+        for a in range(6):
+            weight = size if a < 3 else 1.0
+            travel, before = travel + weight * change[a] ** 2, before + weight * previous[a] ** 2
+            shared += weight * change[a] * previous[a]
+        # A surface that slides along itself creeps in ever shorter steps. Aitken's method leaps to their sum.
+        leap = 1 / max(1 - shared / before, 0.2) if shared > 0.8 * np.sqrt(travel * before) else 1.0
+        for a in range(6):
+            previous[a], change[a] = change[a] * (leap == 1), change[a] * leap
+        motion, travel = _advance(motion, change, centre), travel * leap**2
         step += 1
         if travel < (_SETTLED + 0.05 * scale) ** 2:
             while step < len(scales) and scales[step] == scale:

@@ -17,15 +17,12 @@ def expand_label(
     label: int,
     rows: Rows,
     gains: Float[np.ndarray, "rows"],
-    slots: Int[np.ndarray, "n"],
 ) -> Bool[np.ndarray, "rows"]:
     """Which of `rows` should take `label`, when each gains `gains` by it and a link between two labels
     costs its Potts weight. This is the expansion move of Boykov, Veksler and Zabih (2001), solved exactly.
-
-    `slots` is scratch space, all -1 before and after, so that the work depends on the rows alone.
     """
     starts, ends, _ = graph
-    links = 0
+    slots, links = np.full(len(labels), -1, np.int32), 0
     for slot, i in enumerate(rows):
         slots[i] = slot
         links += starts[i + 1] - starts[i]
@@ -45,11 +42,9 @@ def expand_label(
                     weight /= 2
                     excess[slot] += weight
                 if i < j:
-                    for tail, head in ((slot, slots[j]), (slots[j], slot)):
+                    for tail, head in ((slot, np.int64(slots[j])), (np.int64(slots[j]), slot)):
                         heads[arc], room[arc], following[arc], first[tail] = head, weight, first[tail], arc
                         arc += 1
-    for i in rows:
-        slots[i] = -1
     return _source_side(excess, first, following, heads, room)
 
 

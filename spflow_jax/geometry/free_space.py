@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from spflow_jax.geometry.compiled import kernel
+from spflow_jax.geometry.kdtree import Tree, query_tree
 from spflow_jax.geometry.rigid import Matrix, Points, RigidTransform
 
 _COLUMNS = 1440
 _PIXEL = 2 * np.pi / _COLUMNS  # Radians.
+_EMPTY_RADIUS, _EMPTY_ANGLE = 0.18, 0.008  # Around an empty place, in metres and radians.
 _WIDEST_GAP = 12  # Pixels from a direction to a ray that still speaks for it.
 _MARGIN, _MARGIN_SHARE = 0.1, 0.005  # Of a range, in metres and as a share: noise, and error in the poses.
 
@@ -23,6 +25,7 @@ class RangeImage(NamedTuple):
     free: Float[
         np.ndarray, "rows columns"
     ]  # The shortest of the rays around a direction; 0 if none is known.
+    around: Float[np.ndarray, "rows columns"]  # The same without the pixel's own ray.
     hidden: float  # The share of the scan that lies behind the rest. From the true viewpoint, little does.
 
     def clearance(self, points: Points, motion: RigidTransform | None = None) -> Float[np.ndarray, "n"]:
@@ -33,11 +36,28 @@ class RangeImage(NamedTuple):
         matrix = (self.sensor if motion is None else self.sensor @ motion).matrix
         return _clearance(points, matrix, self.lowest, self.free)
 
+    def saw_through(
+        self, points: Points, motion: RigidTransform, returns: Points, tree: Tree
+    ) -> Bool[np.ndarray, "n"]:
+        """Whether rays passed through the points, which `motion` brings here, and nothing near them returned.
+
+        Rays also pass through foliage and beside a thin pole, but there some come back. `returns` are the
+        scan's points, with their `tree`.
+        """
+        return _far_from_returns(
+            self.clearance(points, motion), points, motion.matrix, self.sensor.matrix, returns, tree
+        )
+
+    def stands_out(self, points: Points) -> Bool[np.ndarray, "n"]:
+        """Which of the scan's own points the rays on every side passed by."""
+        return _clearance(points, self.sensor.matrix, self.lowest, self.around) > 0
+
 
 def range_image(points: Points, sensor: RigidTransform) -> RangeImage:
     """The free space of a scan in metres. `sensor` takes it to a frame at the sensor, with z up."""
     lowest, ranges, hidden = _nearest_returns(points, sensor.matrix)
-    return RangeImage(sensor, lowest, _between_rays(ranges), hidden)
+    around = _between_rays(ranges)
+    return RangeImage(sensor, lowest, np.minimum(around, ranges), around, hidden)
 
 
 @numba.njit(inline="always", error_model="numpy")
@@ -83,7 +103,7 @@ def _nearest_returns(
 
 @kernel
 def _between_rays(ranges: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:
-    """The shortest of a pixel's own ray and the nearest ray in each quadrant around it.
+    """The shortest of the nearest rays in the four quadrants around each pixel, or 0.
 
     So an edge is never seen through, whatever the spacing of the beams. A ray is one integer, its distance
     in pixels and then its range, so that the nearest ray is a minimum that vectorises.
@@ -91,7 +111,7 @@ def _between_rays(ranges: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray
     rows, columns = ranges.shape
     step = np.int64(1) << 32
     none, bits = (_WIDEST_GAP + 1) * step, ranges.view(np.int32)
-    free = ranges.copy()
+    free = np.full(ranges.shape, np.inf, np.float32)
     shortest = free.view(np.int32)
     for upward in (1, -1):
         for side in (1, -1):
@@ -124,3 +144,31 @@ def _clearance(
         if reach > 0:
             clearance[i] = reach - seen[2, i] * (1 + _MARGIN_SHARE) - _MARGIN
     return clearance
+
+
+@kernel
+def _far_from_returns(
+    clearance: Float[np.ndarray, "n"],
+    points: Points,
+    motion: Matrix,
+    sensor: Matrix,
+    returns: Points,
+    tree: Tree,
+) -> Bool[np.ndarray, "n"]:
+    through, moved, count = np.zeros(len(points), np.bool_), np.empty((len(points), 3)), 0
+    for i in range(len(points)):
+        if clearance[i] > 0:
+            for a in range(3):
+                turned = (
+                    motion[a, 0] * points[i, 0] + motion[a, 1] * points[i, 1] + motion[a, 2] * points[i, 2]
+                )
+                moved[count, a] = turned + motion[a, 3]
+            count += 1
+    near, ranges, count = query_tree(tree, moved[:count], 1, 1.0), _project(moved[:count], sensor)[2], 0
+    for i in range(len(points)):
+        if clearance[i] > 0:
+            gap, row = 0.0, min(near[count, 0], len(returns) - 1)
+            for a in range(3):
+                gap += (returns[row, a] - moved[count, a]) ** 2
+            through[i], count = gap > _EMPTY_RADIUS**2 + (_EMPTY_ANGLE * ranges[count]) ** 2, count + 1
+    return through

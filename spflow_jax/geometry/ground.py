@@ -15,7 +15,7 @@ _CELL = 0.5
 _MOST_CELLS = 1024  # Along a side of the grid. A wider scene gets larger cells.
 _HEADROOM = 1.5  # Branches and ceilings above this do not hide the ground below them.
 _STEP, _SLOPE = 0.1, 0.25  # Ground differs in height by at most a step plus a slope.
-_FAR_SLOPE = 0.02  # Where no ground shows in between.
+_FAR_SLOPE = 0.04  # Where no ground shows in between.
 _WIDE = 30  # Cells: more than the roof of a car covers.
 Grid = Float[np.ndarray, "rows columns"]
 
@@ -24,7 +24,8 @@ def find_ground(points: Points) -> Bool[np.ndarray, "n"]:
     """Which points lie on the ground. None do if the cloud shows no ground."""
     ground, valid = np.zeros(len(points), bool), valid_rows(points)
     if valid.any():
-        points = points[valid] - np.median(points[valid][::16], axis=0).astype(np.float64)
+        middle = np.median(points[valid][::16], axis=0).astype(np.float64)
+        points = points[valid] - middle * (np.abs(middle).max() > 1000)
         if (level := level_frame(points)) is not None:
             ground[valid] = ground_heights(level.apply(points))[1]
     return ground
@@ -53,7 +54,7 @@ def level_frame(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Rig
         support = (np.abs(heights) < THICKNESS) & (np.abs(normals[trials] @ normals.T) > 0.95)
         below, above = (heights < -1).sum(1), (heights > 1).sum(1)
         if is_upright:
-            scores = (support.sum(1) - below) * (above > below)
+            scores = (support.sum(1) - below) * (above > below) * ((normals * sample)[trials].sum(1) < 1)
         else:
             low = heights.var(1) < 0.6 * np.linalg.eigvalsh(np.cov(sample.T))[1]
             scores = (support.sum(1) - np.minimum(below, above)) * low
@@ -79,15 +80,24 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
     flat = top - bottom < THICKNESS
     surface = np.where(flat, (bottom + top) / 2, np.inf)
     patches = _patches(surface)
-    bare = flat & ((np.bincount(patches.ravel())[patches] >= _WIDE) | (np.abs(surface) < THICKNESS))
-    bare &= surface < _envelope(np.where(bare, surface, np.inf), _SLOPE * size)[0] + THICKNESS
+    wide = flat & (np.bincount(patches.ravel())[patches] >= _WIDE)
+    # One scan line across a far car is flat too, but has higher ones beside it.
+    flat &= _clear_around(surface, top)
+    bare = wide | (flat & (np.abs(surface) < THICKNESS))
     # Far away the ground is short arcs of scan rings. Each joins if it is level with the ground before it.
-    for _ in range(2):
-        distance, nearest = _envelope(np.where(bare, 0, np.inf), size)
-        heights = np.where(bare, surface, 0).ravel()[nearest]
-        bare |= flat & (np.abs(surface - heights) < _STEP + _FAR_SLOPE * np.minimum(distance, 20))
+    distance, nearest = _envelope(np.where(bare, 0, np.inf), size)
+    rise = surface - np.where(bare, surface, 0).ravel()[nearest]
+    bare |= flat & (np.abs(rise) < _STEP + _FAR_SLOPE * np.minimum(distance, 20))
+    bare &= surface < _envelope(np.where(bare, surface, np.inf), _SLOPE * size)[0] + THICKNESS
+    distance, nearest = _envelope(np.where(bare, 0, np.inf), size)
+    # Where a road falls away unseen, the lowest returns around bound it.
+    lowest = _envelope(np.where(top < 1e9, bottom, np.inf), _SLOPE * size)[0]
+    heights = np.minimum(np.where(bare, surface, 0).ravel()[nearest], lowest + _STEP)
     above = points[:, 2] - np.where(bare, surface, heights).ravel()[cells]
-    return above, (above < THICKNESS) & ~_feet(above, cells, spots, rows * columns)
+    ground = (
+        above < np.where((top - bottom < THICKNESS) | (distance > 2), THICKNESS, THICKNESS / 2).ravel()[cells]
+    )
+    return above, ground & ~_feet(above, cells, spots, rows * columns)
 
 
 @kernel
@@ -107,6 +117,19 @@ def _occupy(
         if points[i, 2] < bottom[cells[i]] + _HEADROOM:
             top[cells[i]] = max(top[cells[i]], points[i, 2])
     return cells, spots, bottom.reshape(rows, columns), top.reshape(rows, columns)
+
+
+@kernel
+def _clear_around(surface: Grid, top: Grid) -> Bool[np.ndarray, "rows columns"]:
+    """The cells of finite height that no neighbour rises above."""
+    clear = surface < np.inf
+    for row in range(1, len(top) - 1):
+        for column in range(1, top.shape[1] - 1):
+            if clear[row, column]:
+                for step in range(9):
+                    rise = top[row + step // 3 - 1, column + step % 3 - 1] - surface[row, column]
+                    clear[row, column] &= not THICKNESS < rise < 2 * _HEADROOM
+    return clear
 
 
 @kernel

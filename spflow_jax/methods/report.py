@@ -13,12 +13,12 @@ from spflow_jax.methods.rigid.scan import Scan
 from spflow_jax.methods.rigid.tracks import Tracks
 
 _OBJECT_GAP = 0.8  # Metres, where a method names no objects.
-_OWN_REACH = 1.3  # Metres from the sensor, seen from above, within which no other vehicle drives.
 
 
 def report(
     pair: ScanPair,
     motion: SceneMotion,
+    own: Bool[np.ndarray, "surfels"],
     tracks: Tracks,
     frame: Frame,
     valid: Bool[np.ndarray, "rows"],
@@ -30,10 +30,11 @@ def report(
     flow += motion.residual
     # What moves is judged in the caller's units, whatever size the scene was brought to.
     least = MOVING_SPEED * dt * frame.zoom / scale
-    movers = np.flatnonzero(np.einsum("ij,ij->i", motion.residual, motion.residual) >= least**2)
+    riders = np.flatnonzero(own[source.voxels])
+    fast = np.einsum("ij,ij->i", motion.residual, motion.residual) >= least**2
+    fast[riders] = False
+    movers = np.flatnonzero(fast)
     objects = _objects(source, movers, motion)
-    own = _own_vehicle(source, movers, objects, flow, motion.residual)
-    riders, movers, objects = movers[own], movers[~own], objects[~own]
     points, velocities = source.points[movers], motion.residual[movers] @ ego.rotation / dt
     ids, tracks = tracks.identify(points, velocities, objects, dt, pair.config.memory)
     object_id = np.zeros(len(flow), np.int32)
@@ -55,7 +56,7 @@ def report(
         ego_motion=frame.motion_outward(ego).matrix,
         residual_flow=in_place(motion.residual, np.nan, np.float32) / np.float32(frame.zoom),
         moving=in_place(object_id, False, bool),
-        ground=in_place(~source.non_ground[source.voxels], False, bool),
+        ground=in_place(source.ground[source.voxels], False, bool),
         object_id=in_place(object_id, -1, np.int32),
         confidence=in_place(confidence[source.voxels], 0, np.float32),
         fit=fit,
@@ -76,19 +77,6 @@ def _objects(source: Scan, movers: Rows, motion: SceneMotion) -> Int[np.ndarray,
             source.non_ground, 1 + components(source.graph, kinds, np.full(len(kinds), _OBJECT_GAP)), 0
         )
     return labels[source.voxels[movers]]
-
-
-def _own_vehicle(
-    source: Scan, movers: Rows, objects: Int[np.ndarray, "movers"], flow: Points, residual: Points
-) -> Bool[np.ndarray, "movers"]:
-    """The objects that reach to the sensor and keep their place beside it."""
-    own = np.zeros(len(movers), bool)
-    if source.view is not None:
-        distances = np.hypot(*source.view.sensor.apply(source.points[movers]).T[:2])
-        for label in np.unique(objects[distances < _OWN_REACH]):
-            rows = movers[objects == label]
-            own[objects == label] = np.abs(flow[rows]).sum() < 0.2 * np.abs(residual[rows]).sum()
-    return own
 
 
 def _box(

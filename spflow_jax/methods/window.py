@@ -18,6 +18,7 @@ from spflow_jax.methods.report import report
 from spflow_jax.methods.result import FlowEstimate
 from spflow_jax.methods.rigid.config import RigidConfig
 from spflow_jax.methods.rigid.ego import Ego, find_ego
+from spflow_jax.methods.rigid.own_vehicle import own_vehicle
 from spflow_jax.methods.rigid.scan import Scan, prepare_scan
 from spflow_jax.methods.rigid.scene import Witness
 from spflow_jax.methods.rigid.skew import deskew_pair
@@ -115,16 +116,16 @@ class Window:
     def solve(self, index: int) -> FlowEstimate:
         """The result of `links[index]`. Links must be solved in order, since tracks carry over."""
         source, target, link = self.sweeps[index], self.sweeps[index + 1], self.links[index]
+        own = own_vehicle(link.source, link.target, link.ego.motion)
+        scan = link.source._replace(non_ground=link.source.non_ground & ~own)
         clouds = source.cloud, target.cloud
-        pair = ScanPair(
-            link.source, self._witnesses(index), clouds, link.posed, self.tracks.live, self.config
-        )
+        pair = ScanPair(scan, self._witnesses(index), clouds, link.posed, self.tracks.live, self.config)
         on_scans = isinstance(self.method, ScanMethod)
         motion = (
             self.method.solve(pair) if isinstance(self.method, ScanMethod) else flow_motion(self.method, pair)
         )
         result, self.tracks = report(
-            pair, motion, self.tracks, self.frame_for(source.cloud), source.valid, self.scale
+            pair, motion, own, self.tracks, self.frame_for(source.cloud), source.valid, self.scale
         )
         return replace(result, fit=0.0) if on_scans and not link.ego.determined else result
 

@@ -21,6 +21,7 @@ class Evidence(NamedTuple):
     vague: float  # The share on scan lines, which travel with the sensor.
     facing: float  # The share that moves through its own plane, not along it.
     unseen: float  # The share that would leave the view if it stood still.
+    hidden: float  # The share that something else would hide from the target if it stood still.
     height: float
 
 
@@ -39,10 +40,11 @@ def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"])
         gains=move.gains,
         speed=travel / scene.dt,
         cost=move.costs.sum() / len(rows),
-        border=potts[links][~scene.among(rows, source.graph.ends[links])].sum(),
+        border=potts[links][~scene.marked(rows)[source.graph.ends[links]]].sum(),
         vague=np.count_nonzero(source.surface.vague[rows]) / len(rows),
         facing=np.count_nonzero(through > travel / 2) / len(rows),
         unseen=np.count_nonzero(scene.target.excludes(still)) / len(rows),
+        hidden=np.count_nonzero(scene.target.clearance(still) < -1 - travel) / len(rows),
         height=heights.max() - heights.min(),
     )
 
@@ -52,21 +54,23 @@ def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: flo
     price = (
         label_cost
         + 0.2 * seen.speed
-        + n * (0.05 + 0.003 * seen.speed + 0.3 * seen.vague + 0.15 * seen.unseen)
+        + n * (0.03 + 0.004 * seen.speed + 0.3 * seen.vague + 0.15 * seen.unseen)
         + 0.5 * seen.border
     )
-    fits = less + more > 2 * price and less > max(price / 2, 0.3 * more)
-    if scene.is_blind:
-        return fits
-    if np.isnan(said.gain):
-        return (
-            said.refuted < 0.1
-            and fits
-            and (said.vacated > 0.1 or (seen.cost < 0.2 and seen.facing > 0.3 and seen.border < 0.05 * n))
+    fits = less + more > 2 * price and less > max(price / 2, 0.3 * more * (said.vacated < 0.3))
+    if scene.is_blind or np.isnan(said.gain):
+        shows = seen.facing > 0.2 or (
+            seen.facing > 0.08 and less > 0.15 * n and seen.hidden < 0.15 and seen.vague < 0.3
         )
+        return fits and (
+            not scene.on_wheels
+            or said.refuted < 0.03 + 0.5 * said.vacated
+            and seen.height > 0.15
+            and (said.vacated > 0.1 or (seen.cost < 0.25 and shows and seen.border < 0.08 * n))
+        )
+    left = (said.vacated > 0.1 and said.vacated * n >= 2) or (fits and said.gain > 0.2 and seen.facing > 0.3)
     return (
-        said.vacated > 0.1
-        and said.vacated * n >= 2
+        left
         and said.refuted < 0.1
         and said.gain > 0.1 + 0.2 * seen.vague
         and seen.cost < 0.4

@@ -3,22 +3,29 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from spflow_jax.geometry.alignment import align
-from spflow_jax.geometry.kdtree import build_tree, rows_around
-from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.geometry.balance import balanced_sample, take_surfels
+from spflow_jax.geometry.compiled import kernel
+from spflow_jax.geometry.kdtree import Tree, build_tree, rows_around
+from spflow_jax.geometry.rigid import Matrix, RigidTransform
 from spflow_jax.geometry.segments import Rows
-from spflow_jax.geometry.surfels import centres, move_surfels
+from spflow_jax.geometry.surfels import Surfels, centres, move_surfels
 from spflow_jax.geometry.voting import hough_votes
 from spflow_jax.geometry.voxels import draw, spread
+from spflow_jax.methods.rigid.scan import Scan
 from spflow_jax.methods.rigid.scene import Scene
+
+Scales = Float[np.ndarray, "steps"]
+Stiffness = Float[np.ndarray, "6 6"]
 
 _TRAVEL_SPEED = (
     18.0  # Metres a second that cost half a surfel. Of two motions that fit alike, the slower wins.
 )
 _SEARCH_SCALES = np.repeat([0.3, 0.2, 0.1, 0.05, 0.0], 2)
-_POLISH_SCALES = np.repeat([0.05, 0.0], [2, 6])
+_POLISH_SCALES = np.repeat([0.05, 0.0], [2, 8])
+_WELL_EXPLAINED = -0.45  # A fit's cost for each surfel: what it leaves in the source, less what it saves.
 
 
 class Freedom(NamedTuple):
@@ -28,79 +35,153 @@ class Freedom(NamedTuple):
     turn: float
     climb: float  # Metres a second.
 
-    def stiffness(self, up: Float[np.ndarray, "3"] | None, dt: float) -> Float[np.ndarray, "6 6"]:
+    def stiffness(self, up: Float[np.ndarray, "3"] | None, dt: float) -> Stiffness:
         """The prior's weights on a rotation vector and a shift, over `dt` seconds."""
-        stiffness = np.diag(np.repeat([self.turn**-2, _TRAVEL_SPEED**-2], 3))
-        if up is not None:
-            stiffness[:3, :3] += (np.eye(3) - np.outer(up, up)) / self.tilt**2
-            stiffness[3:, 3:] += np.outer(up, up) / self.climb**2
-        return stiffness / (2 * dt**2)
+        return _stiffness(*self, np.zeros(3) if up is None else up, dt)
 
 
 _TUMBLING, _SEARCHING, DRIVING = Freedom(np.inf, 1.0, np.inf), Freedom(0.3, 1.0, 2.0), Freedom(0.1, 0.3, 0.3)
 
 
-def search_motion(scene: Scene, rows: Rows, reach: float, tracked: list[RigidTransform]) -> RigidTransform:
-    """The best motion for the source `rows`, within `reach` metres of the ego motion.
-
-    Unless a `tracked` motion fits, the worst-explained surfels vote among those of the target that nothing
-    else explains.
-    """
-    if tracked:
-        motion, cost = _fit(scene, rows, tracked, _SEARCH_SCALES[4:], 64, _SEARCHING)
-        if cost < -0.3 * len(rows):
-            return motion
-    current, upright = scene.motions[np.bincount(scene.labels[rows]).argmax()], scene.target.upright
-    worst = rows[draw(scene.costs[rows] ** 2 + scene.vacated[rows] + 1e-3, 48)[0]]
-    voters = move_surfels(scene.source.surface.surfels[worst], scene.ego.matrix)
-    near = rows_around(scene.target.surface.tree, centres(voters), reach)
-    unclaimed = near[(scene.costs_without(rows, near) > 0.5) & scene.target.non_ground[near]]
-    shifts = hough_votes(
-        move_surfels(voters, upright.matrix),
-        move_surfels(scene.target.surface.surfels[spread(unclaimed, 2000)], upright.matrix),
-        reach * np.array([1, 1, 1 if scene.source.heights is None else 0.15]),
-        max(0.28, reach / 30),
-        3,
-    )
-    starts = [current, *tracked, *map(scene.ego.shifted, shifts @ upright.rotation)]
-    return _fit(scene, rows, starts, _SEARCH_SCALES, 96, _SEARCHING)[0]
+@kernel
+def _stiffness(tilt: float, turn: float, climb: float, up: Float[np.ndarray, "3"], dt: float) -> Stiffness:
+    stiffness, known = np.zeros((6, 6)), up[0] ** 2 + up[1] ** 2 + up[2] ** 2
+    for a in range(3):
+        for b in range(3):
+            stiffness[a, b] = ((a == b) / turn**2 + (known * (a == b) - up[a] * up[b]) / tilt**2) / (
+                2 * dt**2
+            )
+            stiffness[3 + a, 3 + b] = ((a == b) / _TRAVEL_SPEED**2 + up[a] * up[b] / climb**2) / (2 * dt**2)
+    return stiffness
 
 
-def polish_motion(scene: Scene, rows: Rows, motion: RigidTransform, most: int) -> RigidTransform:
-    """Fits at most `most` surfels. An object stays level and barely turns unless the evidence says otherwise."""
-    # The errors of a large object's surfels are not independent, so the prior tightens with their number.
-    tight = Freedom(*np.multiply(DRIVING, np.sqrt(100 / (100 + len(rows)))))
-    driving, driving_cost = _fit(scene, rows, [motion], _POLISH_SCALES, most, tight)
-    margin = (3 + 0.08 * len(rows)) * (0.2 if scene.source.up is None else 1)
-    tumbling, tumbling_cost = _fit(scene, rows, [motion], _POLISH_SCALES, most, _TUMBLING)
-    return driving if driving_cost < tumbling_cost + margin else tumbling
+class Body:
+    """Some source surfels, ready to be fitted to other scans."""
 
+    def __init__(self, scene: Scene, rows: Rows) -> None:
+        self.scene, self.rows, self.members = scene, rows, scene.marked(rows)
+        self.surfels = scene.source.surface.surfels.take(rows, axis=0)
+        self.tree = build_tree(centres(self.surfels))
 
-def _fit(
-    scene: Scene,
-    rows: Rows,
-    starts: list[RigidTransform],
-    scales: Float[np.ndarray, "steps"],
-    most: int,
-    freedom: Freedom,
-) -> tuple[RigidTransform, float]:
-    """The best of the motions that the starts lead to, and its cost."""
-    target, body = scene.target.surface, scene.source.surface.surfels[rows]
-    sample, points = body[spread(np.arange(len(rows)), most)], centres(body)
-    tree, weights = build_tree(points), np.full(len(sample), len(rows) / len(sample))
-    stiffness = freedom.stiffness(scene.target.up if scene.source.up is not None else None, scene.dt)
-    fits = []
-    for start in starts:
-        near = rows_around(target.tree, start.apply(points), 0.3 + scales[0])
-        others = scene.costs_without(rows, near)
-        unclaimed = np.flatnonzero((others > 0.3) & scene.target.non_ground[near])
-        picked = spread(unclaimed, most)
-        shares = np.full(len(picked), len(unclaimed) / max(len(picked), 1))
-        matrix, cost, saving = align(
-            *(sample, weights, target.surfels, target.tree),
-            *(target.surfels[near[picked]], shares, others[picked], body, tree),
-            *(start.matrix, scene.ego.matrix, stiffness, scales),
+    def sample(self, most: int) -> tuple[Surfels, Float[np.ndarray, "picked"]]:
+        surface = self.scene.source.surface
+        picked, weights = balanced_sample(surface.surfels, surface.vague, self.rows, most)
+        return surface.surfels.take(picked, axis=0), weights
+
+    def fit(
+        self,
+        scan: Scan,
+        start: RigidTransform,
+        expected: RigidTransform,
+        stiffness: Stiffness,
+        scales: Scales,
+        most: int,
+    ) -> tuple[RigidTransform, float]:
+        """The motion onto `scan` that `start` leads to, from `most` surfels of each side, and its cost."""
+        scene, surface, (sample, weights) = self.scene, scan.surface, self.sample(most)
+        near = rows_around(surface.tree, centres(move_surfels(sample, start.matrix)), 0.3 + scales[0])
+        # In the target, surfels that something else explains have no say. Other scans are not explained yet.
+        others = scene.costs_without(self.members, near) if scan is scene.target else np.ones(len(near))
+        matrix, cost, saving = _align_both_ways(
+            *(sample, weights, self.surfels, self.tree),
+            *(surface.surfels, surface.vague, surface.tree, scan.non_ground, near, others),
+            *(start.matrix, expected.matrix, stiffness, scales, most),
         )
         # A fragment must not win by landing on something larger than itself.
-        fits.append((RigidTransform(matrix), cost - min(saving, 0.8 * len(rows))))
-    return min(fits, key=lambda fit: fit[1])
+        return RigidTransform(matrix), cost - min(saving, 0.8 * len(self.rows))
+
+    def search(self, reach: float, tracked: list[RigidTransform]) -> RigidTransform:
+        """The best motion to the target, within `reach` metres of the ego motion.
+
+        Unless a `tracked` motion fits, the worst-explained surfels vote among those of the target that
+        nothing else explains.
+        """
+        scene, rows, target = self.scene, self.rows, self.scene.target
+        stiffness = _SEARCHING.stiffness(self._up, scene.dt)
+        fits = [self.fit(target, start, scene.ego, stiffness, _SEARCH_SCALES[4:], 48) for start in tracked]
+        if all(cost > _WELL_EXPLAINED * len(rows) for _, cost in fits):
+            worst = draw(scene.costs[rows] ** 2 + scene.vacated[rows] + 1e-3, 48)[0]
+            voters = move_surfels(self.surfels[worst], scene.ego.matrix)
+            near = rows_around(target.surface.tree, centres(voters), reach)
+            unclaimed = near[(scene.costs_without(self.members, near) > 0.5) & target.non_ground[near]]
+            shifts = hough_votes(
+                move_surfels(voters, target.upright.matrix),
+                move_surfels(target.surface.surfels[spread(unclaimed, 2000)], target.upright.matrix),
+                reach * np.array([1, 1, 0.15 if scene.on_wheels else 1]),
+                max(0.28, reach / 30),
+                3,
+            )
+            current = scene.motions[np.bincount(scene.labels[rows]).argmax()]
+            starts = [current, *map(scene.ego.shifted, shifts @ target.upright.rotation)]
+            most = 48 if scene.on_wheels else 96
+            fits += [self.fit(target, start, scene.ego, stiffness, _SEARCH_SCALES, most) for start in starts]
+        return min(fits, key=lambda fit: fit[1])[0]
+
+    def polish(self, motion: RigidTransform, most: int) -> RigidTransform:
+        """A close fit. An object stays level and barely turns unless the evidence says otherwise."""
+        scene, size = self.scene, len(self.rows)
+
+        def fit(freedom: Freedom) -> tuple[RigidTransform, float]:
+            return self.fit(
+                scene.target, motion, scene.ego, freedom.stiffness(self._up, scene.dt), _POLISH_SCALES, most
+            )
+
+        # The errors of a large object's surfels are not independent, so the prior tightens with their number.
+        driving, driving_cost = fit(Freedom(*(value * (100 / (100 + size)) ** 0.5 for value in DRIVING)))
+        if scene.on_wheels and driving_cost < _WELL_EXPLAINED * size:
+            return driving
+        tumbling, tumbling_cost = fit(_TUMBLING)
+        return (
+            driving
+            if driving_cost < tumbling_cost + (3 + 0.08 * size) * (1 if scene.on_wheels else 0.2)
+            else tumbling
+        )
+
+    @property
+    def _up(self) -> Float[np.ndarray, "3"] | None:
+        return self.scene.target.up if self.scene.on_wheels else None
+
+
+@kernel
+def _align_both_ways(
+    sample: Surfels,
+    weights: Float[np.ndarray, "picked"],
+    body: Surfels,
+    body_tree: Tree,
+    surfels: Surfels,
+    vague: Bool[np.ndarray, "m"],
+    tree: Tree,
+    non_ground: Bool[np.ndarray, "m"],
+    near: Rows,
+    others: Float[np.ndarray, "near"],
+    start: Matrix,
+    expected: Matrix,
+    stiffness: Stiffness,
+    scales: Scales,
+    most: int,
+) -> tuple[Matrix, float, float]:
+    slots, unclear, count = np.empty(len(near), np.int64), np.empty(len(near), np.bool_), 0
+    for i in range(len(near)):
+        slots[count], unclear[i] = i, vague[near[i]]
+        count += others[i] > 0.3 and non_ground[near[i]]
+    nearby = take_surfels(surfels, near)
+    picked, shares = balanced_sample(nearby, unclear, slots[:count], most)
+    costs = np.empty(len(picked))
+    for i in range(len(picked)):
+        costs[i] = others[picked[i]]
+    wanted = take_surfels(nearby, picked)
+    return align(
+        sample,
+        weights,
+        surfels,
+        tree,
+        wanted,
+        shares,
+        costs,
+        body,
+        body_tree,
+        start,
+        expected,
+        stiffness,
+        scales,
+    )

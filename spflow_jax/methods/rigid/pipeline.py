@@ -15,15 +15,17 @@ def rigid_motion(pair: ScanPair) -> SceneMotion:
     source, config = pair.source, pair.config
     scene = Scene(source, pair.witnesses)
     finder = ObjectFinder(scene, pair.tracks, config)
-    for gap, growth in ((config.segment_gap, 3), (0.6 * config.segment_gap, 0))[: 1 + scene.is_blind]:
-        finder.search(gap, growth)
-        if scene.is_blind:
+    finder.search(config.segment_gap, 3)
+    if len(scene.witnesses) == 1 and not scene.on_wheels:
+        for last in (False, True):
             static = np.append(scene.labels, STATIC) == STATIC
             scene.motions[STATIC] = refit_ego(
                 source, scene.target, scene.ego, [static[:-1], static[scene.claims]]
             )
             finder.regroup()
             scene.rematch()
+            if not last:
+                finder.search(0.6 * config.segment_gap, 0)
     labels, residual = scene.labels[source.voxels], np.zeros(source.points.shape)
     moving = np.flatnonzero(labels)
     for rows in members(labels[moving]):

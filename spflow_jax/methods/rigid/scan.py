@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from spflow_jax.geometry.balance import balanced
 from spflow_jax.geometry.free_space import RangeImage, range_image
 from spflow_jax.geometry.ground import ground_heights, level_frame
-from spflow_jax.geometry.kdtree import query_tree
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Graph, components, link_surfels
 from spflow_jax.geometry.surfels import Surface, fit_surface
@@ -19,7 +19,7 @@ Vector = Float[np.ndarray, "3"]
 
 _GROUND_VOXEL = 0.4  # Metres, like every length here.
 _FLATNESS = 0.35  # A scene whose height is under this share of its width has a vertical.
-_EMPTY_RADIUS, _EMPTY_ANGLE = 0.18, 0.008
+_VAGUE_WEIGHT = 0.05  # Scan rings fit best when the sensor stands still.
 _ROOF_HEIGHT = 1.8  # Of the sensor, where a scan's origin is on the ground under its vehicle.
 _CLEAR_VIEW, _USABLE_VIEW = 0.04, 0.1  # Shares of a scan that the rest hides.
 
@@ -32,9 +32,12 @@ class Scan(NamedTuple):
     surface: Surface
     graph: Graph  # Among the surfels off the ground.
     areas: Float[np.ndarray, "surfels"]  # Weights under which dense and sparse parts count alike.
-    non_ground: Bool[np.ndarray, "surfels"]
+    ego_weights: Float[np.ndarray, "surfels"]  # How much each says of the ego motion.
+    ground: Bool[np.ndarray, "surfels"]
+    non_ground: Bool[np.ndarray, "surfels"]  # Those that may move: neither ground nor specks in the air.
     heights: Float[np.ndarray, "surfels"] | None  # Above the ground, if there is any.
     up: Vector | None
+    is_level: bool  # The scene spreads out along the ground, so what moves stays on it.
     upright: RigidTransform  # A rotation that makes z the vertical, if there is one.
     view: RangeImage | None  # None where the sensor's place is unknown.
     outline: Float[np.ndarray, "4 sides"]  # Of the convex footprint, as planes. None without a vertical.
@@ -45,19 +48,10 @@ class Scan(NamedTuple):
         return np.full(len(points), np.nan) if self.view is None else self.view.clearance(points, motion)
 
     def saw_through(self, points: Points, motion: RigidTransform) -> Bool[np.ndarray, "n"]:
-        """Whether rays passed through the points, which `motion` brings here, and nothing near them returned.
-
-        Rays also pass through foliage and beside a thin pole, but there some come back.
-        """
-        through = self.clearance(points, motion) > 0
-        if self.view is not None and through.any():
-            moved = motion.apply(points[through])
-            near = query_tree(self.surface.tree, moved, 1, 1.0)[:, 0]
-            gaps = np.square(self.surface.points.take(near, axis=0, mode="clip") - moved).sum(axis=1)
-            through[through] = gaps > _EMPTY_RADIUS**2 + _EMPTY_ANGLE**2 * np.square(
-                self.view.sensor.apply(moved)
-            ).sum(axis=1)
-        return through
+        """`RangeImage.saw_through`, and False where the sensor's place is unknown."""
+        if self.view is None:
+            return np.zeros(len(points), bool)
+        return self.view.saw_through(points, motion, self.surface.points, self.surface.tree)
 
     def excludes(self, points: Points) -> Bool[np.ndarray, "n"]:
         """Which points lie beyond the scan's footprint, where it saw nothing."""
@@ -82,7 +76,8 @@ def prepare_scan(
         # A scanner that sweeps one plane sees walls, which go on above and below it.
         fine = np.concatenate([fine + layer * config.voxel_size * axes[:, 0] for layer in (0, -1, 1)])
     level, heights, ground = None if is_planar else level_frame(fine, up), None, np.zeros(len(fine), bool)
-    up = axes[:, 0] if spreads[0] < _FLATNESS**2 * spreads[1] and not is_planar else None
+    up = axes[:, 0] if spreads[0] < _FLATNESS**2 * spreads[1] else None
+    is_level = up is not None or (level is not None and level.rotation[2, 2] > 0.8)
     if level is not None:
         up, (heights, ground) = level.rotation[2], ground_heights(level.apply(fine))
 
@@ -105,9 +100,35 @@ def prepare_scan(
             _outline(kept, upright, up is not None),
         ),
     )
-    non_ground = np.arange(len(kept)) < len(standing)
+    ground = np.arange(len(kept)) >= len(standing)
+    non_ground = ~ground
+    weights = areas * np.where(surface.vague | ground, _VAGUE_WEIGHT, 1)
+    if view is not None:
+        offsets = view.sensor.apply(kept)
+        ranges = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
+        # Snow and dust return single points, where a pole or a wire returns a row of them.
+        lone = np.flatnonzero(surface.spacing > np.maximum(0.2, 0.025 * ranges))
+        specks = lone[view.stands_out(kept[lone])]
+        non_ground[specks] = False
+        weights *= np.minimum(ranges, 30)  # Traffic is near.
+        weights[specks] *= _VAGUE_WEIGHT
+    weights = balanced(surface.surfels, weights)
     return Scan(
-        points, rows[voxels], surface, graph, areas, non_ground, heights, up, upright, view, outline, times
+        points,
+        rows[voxels],
+        surface,
+        graph,
+        areas,
+        weights,
+        ground,
+        non_ground,
+        heights,
+        up,
+        is_level,
+        upright,
+        view,
+        outline,
+        times,
     )
 
 

@@ -47,9 +47,9 @@ class Scene:
         self.source, self.witnesses = source, witnesses
         self.target, self.dt, ego = witnesses[0]
         self.motions = [ego]
-        self.is_blind = source.view is None or self.target.view is None or source.heights is None
+        self.on_wheels = source.up is not None and self.target.up is not None and source.is_level
+        self.is_blind = source.view is None or self.target.view is None
         self.labels = np.full(len(source.areas), STATIC)
-        self._marks = np.zeros(len(self.labels) + 1, bool)
         self.rematch()
         self.vacated = np.zeros(len(self.labels), bool)  # Some other scan saw through the surfel's place.
         for scan, _, motion in witnesses:
@@ -88,25 +88,26 @@ class Scene:
         costs, partners, _ = match(moved, self.target.surface.surfels, self.target.surface.tree, 0.0)
         return moved, costs, partners
 
-    def among(self, rows: Rows, queries: Rows) -> Bool[np.ndarray, "queries"]:
-        """`np.isin` for source surfels, at a cost that does not grow with the scan."""
-        self._marks[rows] = True
-        found = self._marks[queries]
-        self._marks[rows] = False
-        return found
+    def marked(self, rows: Rows) -> Bool[np.ndarray, "surfels+1"]:
+        """A mask of the source `rows`, which `claims` can index."""
+        members = np.zeros(len(self.labels) + 1, bool)
+        members[rows] = True
+        return members
 
-    def costs_without(self, rows: Rows, target_rows: Rows) -> Float[np.ndarray, "target_rows"]:
-        """What target surfels would cost if the source `rows` were gone."""
-        return np.where(self.among(rows, self.claims[target_rows]), 1.0, self.target_costs[target_rows])
+    def costs_without(
+        self, members: Bool[np.ndarray, "surfels+1"], target_rows: Rows
+    ) -> Float[np.ndarray, "target_rows"]:
+        """What target surfels would cost if the `marked` source surfels were gone."""
+        return np.maximum(members[self.claims[target_rows]], self.target_costs[target_rows])
 
     def consider(self, rows: Rows, motion: RigidTransform) -> Move:
         """The effect of giving the source `rows` this motion."""
-        target = self.target.surface
+        target, members = self.target.surface, self.marked(rows)
         moved, costs, _ = self.land(rows, motion)
         left = rows_around(target.tree, centres(self.landed[rows]), MATCH_RADIUS)
         reached = rows_around(target.tree, centres(moved), MATCH_RADIUS / 2)
-        near = np.union1d(reached, left[self.among(rows, self.claims[left])])
-        others = self.costs_without(rows, near)
+        near = np.union1d(reached, left[members[self.claims[left]]])
+        others = self.costs_without(members, near)
         back, partners, _ = match(target.surfels[near], moved, build_tree(centres(moved)), 0.0)
         claims = np.where(back < others, rows.take(partners, mode="clip"), self.claims[near])
         target_costs = np.minimum(back, others)

@@ -9,7 +9,6 @@ from spflow_jax.geometry.kdtree import build_tree
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.surfels import Surfels, centres, match
 from spflow_jax.geometry.voxels import draw
-from spflow_jax.methods.rigid.ego import ego_weights
 from spflow_jax.methods.rigid.scan import Scan
 
 Twist = Float[np.ndarray, "6"]  # A rotation vector, then a shift.
@@ -31,9 +30,10 @@ def deskew_pair(
     if source.times is None or target.times is None or source.view is None or target.view is None:
         return source, target, motion
     own_times, other_times = (
-        np.resize(np.bincount(s.voxels, s.times) / np.bincount(s.voxels), len(s.areas)) for s in (source, target)
+        np.resize(np.bincount(s.voxels, s.times) / np.bincount(s.voxels), len(s.areas))
+        for s in (source, target)
     )
-    rows, weights = draw(ego_weights(source), 1000)
+    rows, weights = draw(source.ego_weights, 1000)
     sample, other, acceleration = source.surface.surfels[rows], target, np.zeros(6)
     for scales in _SCALES:
         motion, change = _fit(sample, own_times[rows], weights, other, motion, scales, dt)

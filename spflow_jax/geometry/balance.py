@@ -1,0 +1,60 @@
+"""Weights and samples that give each direction of a surface about the same say.
+
+Only the ends of a long flank show how far it went, and only a few posts beside a guard rail.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from spflow_jax.geometry.compiled import kernel
+from spflow_jax.geometry.segments import Rows
+from spflow_jax.geometry.surfels import Surfels
+
+_VAGUE_WEIGHT = 0.2
+
+
+@kernel
+def balanced(surfels: Surfels, weights: Float[np.ndarray, "n"]) -> Float[np.ndarray, "n"]:
+    """The weights times the statistical leverage of each surfel's normal."""
+    xx = yy = zz = 0.02 * weights.sum() + 1e-30
+    xy = xz = yz = 0.0
+    for i in range(len(weights)):
+        x, y, z, weight = surfels[i, 3], surfels[i, 4], surfels[i, 5], weights[i]
+        xx, yy, zz = xx + weight * x * x, yy + weight * y * y, zz + weight * z * z
+        xy, xz, yz = xy + weight * x * y, xz + weight * x * z, yz + weight * y * z
+    shared = np.empty(len(weights))
+    for i in range(len(weights)):  # By the adjugate, which is the inverse to within a factor.
+        x, y, z = surfels[i, 3], surfels[i, 4], surfels[i, 5]
+        squares = (yy * zz - yz * yz) * x * x + (xx * zz - xz * xz) * y * y + (xx * yy - xy * xy) * z * z
+        products = (xz * yz - xy * zz) * x * y + (xy * yz - xz * yy) * x * z + (xy * xz - xx * yz) * y * z
+        shared[i] = weights[i] * (squares + 2 * products)
+    return shared
+
+
+@kernel
+def take_surfels(surfels: Surfels, rows: Rows) -> Surfels:
+    """`surfels[rows]`, which numba takes seconds to compile."""
+    taken = np.empty((len(rows), 9))
+    for i in range(len(rows)):
+        for a in range(9):
+            taken[i, a] = surfels[rows[i], a]
+    return taken
+
+
+@kernel
+def balanced_sample(
+    surfels: Surfels, vague: Bool[np.ndarray, "n"], rows: Rows, most: int
+) -> tuple[Rows, Float[np.ndarray, "picked"]]:
+    """At most `most` of the rows, drawn evenly by `balanced` weight, with weights that sum to `len(rows)`."""
+    weights = np.empty(len(rows))
+    for i in range(len(rows)):
+        weights[i] = _VAGUE_WEIGHT if vague[rows[i]] else 1.0
+    weights = balanced(take_surfels(surfels, rows), weights)
+    picked, shares, count = np.empty(len(rows), np.int64), np.empty(len(rows)), 0
+    total, passed = weights.sum(), 0.5
+    for i in range(len(rows)):
+        share = weights[i] / total * most
+        draws = share if len(rows) <= most else np.floor(passed + share) - np.floor(passed)
+        picked[count], shares[count] = rows[i], draws * len(rows) / most
+        passed, count = passed + share, count + (draws > 0)
+    return picked[:count], shares[:count]
