@@ -1,8 +1,9 @@
 """Casting rays from the origin at boxes, ellipsoids and cylinders, solid or porous."""
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
+
+from spflow_jax.geometry.compiled import kernel
 
 # Each is the cube [-1, 1]³, or the ball or the z-aligned cylinder inside it, under an affine map.
 BOX, BALL, CYLINDER = range(3)
@@ -50,7 +51,7 @@ def _azimuth_spans(
     return np.where(surrounds[:, None], (-4, 4), (spans + np.pi) % (2 * np.pi) - np.pi)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _trace(
     directions: Float[np.ndarray, "r 3"],
     delays: Float[np.ndarray, "r"],
@@ -103,14 +104,14 @@ def _trace(
     return distances, parts
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _within_slab(origin: float, direction: float, near: float, far: float) -> tuple[float, float]:
     step = 1 / direction
     low, high = (-1 - origin) * step, (1 - origin) * step
     return max(near, min(low, high)), min(far, max(low, high))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _noise(cell: tuple[int, int, int], part: int) -> float:
     """A hash in [0, 1), so that both frames see the same leaves."""
     mixed = (cell[0] * 73856093 ^ cell[1] * 19349663 ^ cell[2] * 83492791 ^ part * 2971215073) & 0x7FFFFFFF

@@ -155,9 +155,8 @@ def _traffic(rng: np.random.Generator, road: Road, left: int, right: int) -> Ite
     for lane in range(-right, left + 1):
         oncoming, pace, acceleration = lane >= oncoming_from, road.speed, road.acceleration
         if oncoming or (lane and rng.random() < 0.6):
-            pace = rng.choice(
-                [0, rng.uniform(0.7, 5), rng.uniform(4, 16), rng.uniform(0.7, 1.2) * road.speed]
-            )
+            paces = [0, rng.uniform(0.7, 5), rng.uniform(4, 16), rng.uniform(0.7, 1.2) * road.speed]
+            pace = float(rng.choice(paces))
             acceleration = rng.normal(0, 0.5) * (pace > 0)
         start, end = road.extent
         along = start - (not oncoming) * pace * road.duration + rng.exponential(gap)
@@ -192,11 +191,12 @@ def _pavement(rng: np.random.Generator, road: Road, side: int, kerb: float) -> I
     start, end = road.extent
     crowd = (end - start) * rng.choice([0.01, 0.04, 0.1]) * (1 if road.speed < 17 else 0.2)
     for along in rng.uniform(start, end, rng.poisson(crowd / 3)):
-        heading, speed = rng.integers(2) * np.pi, rng.uniform(1.5, 8) * (rng.random() < 0.85)
+        heading, speed = int(rng.integers(2)) * np.pi, rng.uniform(1.5, 8) * (rng.random() < 0.85)
         yield _cyclist(rng, road.course(along, side * (kerb - rng.uniform(0, 0.6)), heading, speed))
     for along in rng.uniform(start, end, rng.poisson(crowd)):
-        speed = rng.choice([0, rng.uniform(0.7, 1.9), rng.uniform(2, 3.5)], p=(0.3, 0.64, 0.06))
-        heading = rng.integers(2) * np.pi + rng.normal(0, 0.1) if rng.random() < 0.6 else rng.uniform(0, 7)
+        speed = float(rng.choice([0, rng.uniform(0.7, 1.9), rng.uniform(2, 3.5)], p=(0.3, 0.64, 0.06)))
+        along_the_road = rng.random() < 0.6
+        heading = int(rng.integers(2)) * np.pi + rng.normal(0, 0.1) if along_the_road else rng.uniform(0, 7)
         out = kerb + 0.3 + rng.exponential(2.5)
         for friend in range(rng.choice([1, 1, 1, 2, 3])):
             place = along + 0.8 * friend * np.sin(heading), side * out - 0.8 * friend * np.cos(heading)
