@@ -14,7 +14,10 @@ from spflow_jax.errors import SpflowError, unknown_name
 from spflow_jax.models.config import ModelConfig
 from spflow_jax.plugins import resolve
 
-NETWORKS = {"flownet3d": "spflow_jax.models.flownet3d.FlowNet3D"}
+NETWORKS = {
+    "flownet3d": "spflow_jax.models.flownet3d.FlowNet3D",
+    "sweep_flow": "spflow_jax.models.sweep_flow.network.SweepFlow",
+}
 
 Variables = dict[str, Any]
 Outputs = dict[str, Any]  # "flow", and whatever else the network returns.
