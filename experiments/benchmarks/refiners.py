@@ -53,7 +53,7 @@ def step_seconds(recipe: str) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("configs", nargs="*", default=("ft3d_s", "improved", "kitti_small"))
+    parser.add_argument("configs", nargs="*", default=("ft3d_s", "slim", "kitti_small"))
     found = {recipe: call(step_seconds, recipe)[0] for recipe in parser.parse_args().configs}
     rows = (
         [name, f"{walk:.3f}", f"{rigid:.3f}", f"{rigid / walk:.2f}"] for name, (walk, rigid) in found.items()

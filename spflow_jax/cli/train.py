@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME_OR_FILE",
-        help="quickstart, improved, kitti_small, ft3d_s, kitti_r, or a YAML file",
+        help="quickstart, improved, slim, kitti_small, ft3d_s, kitti_r, or a YAML file",
     )
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="such as data.raw=DIR train.steps=100"
@@ -39,6 +39,8 @@ def run(arguments: Namespace) -> int:
     if jax.process_index() == 0:
         if outcome.test_scores:
             print(format_table(outcome.test_scores), end="\n\n")
+        if outcome.report:
+            print(outcome.report, end="\n\n")
         picture = " See picture.png there." if config.validation.every else ""
         print(f"Trained for {outcome.step:,} steps into {config.output}.{picture}")
     return 0

@@ -1,42 +1,29 @@
-# The recipe for your own LiDAR logs: the rigid estimator labels them once, and the shipped network is
-# fine-tuned on those labels. Set data.raw to a folder of sweeps.
+# The recipe for your own LiDAR logs: the rigid estimator labels them once, looking both ways in time, and the
+# shipped SweepFlow is fine-tuned on those labels. Set data.raw to a log, or to a folder of logs.
 output: runs/improved
 data:
-  name: folder
+  name: sweeps
   teacher: rigid
+  holdout: 20 # Pairs for the closing report.
 sampling:
-  points: 4096
+  name: tiles
+  options: {tiles: 2}
 augmentation:
-  mirror: 0.5
-  turn: 20
   zoom: 0.15
-  shift: [0.5, 0.1, 0.05]
-  tilt: [0.2, 0.3, 1.0]
-  prewarp: 0.6
 model:
-  centres: [384, 384, 96, 24]
-  radii: [0.8, 1.5, 3, 15]
-  ball_sizes: [8, 6, 8, 24]
-  nearest_offsets: true
-  down_widths: [[24, 32], [48], [96, 96], [128, 128]]
-  embedding_neighbours: 8
-  embedding_widths: [48, 48]
-  up_neighbours: 4
-  up_widths: [[], [96], []]
-  merge_widths: [[128], [96], [64]]
-  spread_widths: [16]
-  head_width: 16
-  passes: 8
-  scenery_tolerance: 0.1
-labels:
-  refiner: rigid # Used with loss.kind=pseudo, which makes labels in the step instead.
+  name: sweep_flow
 loss:
-  kind: teacher
+  kind: tiles # `pseudo` is the paper's loop, with the labels below.
+labels:
+  walk: {steps: infinite}
+  densify: {seeds: 768}
 optimizer:
-  rate: 1e-3 # From scratch, with train.init_from=null, use 5e-3.
+  rate: 1e-3 # From scratch, with train.init_from=null, use 4e-3.
   schedule: cosine
   warmup_steps: 100
-  weight_decay: 1e-5
+  weight_decay: 0
+  beta2: 0.99
+  clip_norm: 1
 train:
   init_from: shipped
   steps: 3000

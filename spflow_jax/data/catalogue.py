@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from spflow_jax.data.config import DATASETS, SPLITS, DatasetConfig
+from spflow_jax.data.config import DATASETS, SPLITS, WHOLE_LOGS, DatasetConfig
 from spflow_jax.data.dataset import Dataset, Teacher
 from spflow_jax.data.selection import Selection
 from spflow_jax.errors import SpflowError, unknown_name
@@ -55,7 +55,7 @@ def load(
 
 
 def _builder(config: DatasetConfig) -> Any:
-    builder = resolve(DATASETS.get(config.name, config.name), "data set")
+    builder = resolve((DATASETS | WHOLE_LOGS).get(config.name, config.name), "data set")
     if not all(hasattr(builder, method) for method in ("find_splits", "open_split")):
         raise SpflowError(f"'{config.name}' is not a data set. Name a subclass of tfds_builders.PairBuilder.")
     return builder

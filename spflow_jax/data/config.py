@@ -20,6 +20,8 @@ DATASETS = {
     "av2": "tfds_builders.av2.SpflowAv2",
     "open_scene_flow": "tfds_builders.open_scene_flow.SpflowOpenSceneFlow",
 }
+# Logs for SweepFlow, which only training reads.
+WHOLE_LOGS = {"sweeps": "tfds_builders.whole_logs.Sweeps", "drives": "tfds_builders.whole_logs.Drives"}
 SPLITS = ("train", "validation", "test")
 SCENE_KINDS = ("mixed", "shapes", "street")
 TEACHERS = ("rigid",)
@@ -29,14 +31,14 @@ TEACHERS = ("rigid",)
 class DatasetConfig:
     """The `data.*` settings of a run, and the options of `prepare` and `evaluate`."""
 
-    name: str = "synthetic"  # One of DATASETS, or a builder's import path.
+    name: str = "synthetic"  # One of DATASETS or WHOLE_LOGS, or a builder's import path.
     raw: str | None = None  # Where the raw files are. `synthetic` has none.
     holdout: int = 0  # This many pairs from the end of the training split become the validation split.
     stride: int = 1  # Keep every n-th pair.
     teacher: str | None = None  # Label each pair once, at build time, with this estimator.
     axes: str | None = None  # Users' sweeps: where x, y and z point. Forward, left, up unless given.
     remove_ground: bool = True  # From whole sweeps, in the training split.
-    scenes: int = 256  # `synthetic`: training scenes.
+    scenes: int = 256  # `synthetic`: training scenes. `drives`: logs.
     kind: str = "mixed"  # `synthetic`: "shapes", "street", or both in turn.
     scene_points: int = 8192  # `synthetic`: points in each cloud.
     topic: str | None = None  # `folder`: the PointCloud2 topic, where a recording has several.
@@ -45,15 +47,15 @@ class DatasetConfig:
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # A plug-in's own settings.
 
     def __post_init__(self) -> None:
-        if self.name not in DATASETS and not {".", ":"} & set(self.name):
-            raise unknown_name("data set", self.name, DATASETS)
+        if self.name not in (ours := DATASETS | WHOLE_LOGS) and not {".", ":"} & set(self.name):
+            raise unknown_name("data set", self.name, ours)
         if self.kind not in SCENE_KINDS:
             raise unknown_name("kind of scene", self.kind, SCENE_KINDS)
         if self.teacher is not None and self.teacher not in TEACHERS:
             raise unknown_name("teacher", self.teacher, TEACHERS)
         if self.axes is not None:
             basis(self.axes)
-        if self.options and self.name in DATASETS:
+        if self.options and self.name in ours:
             raise SpflowError(f"data.options is for plug-ins. The data set '{self.name}' takes none.")
         for option, least in {"holdout": 0, "stride": 1, "scenes": 1, "scene_points": 3}.items():
             if getattr(self, option) < least:

@@ -52,7 +52,7 @@ def run_fleet(tasks: list[Task], jobs: int | None, scheduler: str | None) -> lis
     sizes = [_size(task.log) for task in tasks]
     order = sorted(range(len(tasks)), key=lambda index: -sizes[index])  # No core is left with a long one.
     reports: dict[int, LogReport] = {}
-    workers = _cluster(scheduler) if scheduler else _processes(min(jobs or usable_cores(), len(tasks)))
+    workers = _cluster(scheduler) if scheduler else worker_pool(min(jobs or usable_cores(), len(tasks)))
     with workers as pool, tqdm(total=sum(sizes), bar_format=_BAR, disable=None, smoothing=0.05) as bar:
         pending = {pool.submit(run_task, tasks[index]): index for index in order}
         began, finished = time.monotonic(), 0
@@ -161,7 +161,8 @@ class _Processes(ThreadPoolExecutor):
 
 
 @contextmanager
-def _processes(count: int) -> Iterator[_Processes]:
+def worker_pool(count: int) -> Iterator[_Processes]:
+    """So many worker processes, which share the cores and end with this one."""
     pool = _Processes(count)
     try:
         yield pool

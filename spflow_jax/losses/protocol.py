@@ -16,6 +16,7 @@ LOSSES = {
     "teacher": "spflow_jax.losses.regression.teacher",
     "supervised": "spflow_jax.losses.regression.supervised",
     "chamfer": "spflow_jax.losses.chamfer.chamfer",
+    "tiles": "spflow_jax.losses.tiles.tile_loss",
 }
 _LABELS = ("pseudo_labels", "teacher_labels", "true_flow")
 _NEEDS = (*_LABELS, "normals", "colors")

@@ -14,10 +14,14 @@ from spflow_jax.axes import conversion, guess_axes
 from spflow_jax.geometry.ego_motion import dominant_motion
 from spflow_jax.geometry.ground import find_ground
 from spflow_jax.io.signatures import signature
+from spflow_jax.methods.protocol import ScanMethod, flow_motion
+from spflow_jax.methods.sweep_flow import sweep_method
+from spflow_jax.methods.sweep_pair import is_sweep
 from spflow_jax.models.checkpoints import load_checkpoint
-from spflow_jax.models.checkpoints.network import SHIPPED_WEIGHTS, Network
+from spflow_jax.models.checkpoints.network import SHIPPED_SWEEP_WEIGHTS, SHIPPED_WEIGHTS, Network
 from spflow_jax.models.passes import Predictor
 from spflow_jax.models.protocol import build_network
+from spflow_jax.models.sweep_flow.network import is_sweep_flow
 from spflow_jax.types import Cloud, FlowMethod, Vectors
 
 Mask = Bool[np.ndarray, "_"]
@@ -28,28 +32,43 @@ _LEAST_REACH = 40.0  # Metres.
 _MAP_DISTANCE = 1000.0  # Metres. Coordinates beyond it are a map's, which training moves to the origin.
 
 
-def load_network(checkpoint: str | Path | None, axes: str | None = None) -> FlowMethod:
-    """Without a checkpoint, the shipped weights. `axes` is the frame of the clouds to come.
+def load_network(checkpoint: str | Path | None, axes: str | None = None) -> FlowMethod | ScanMethod:
+    """Without a checkpoint, the shipped weights: SweepFlow for LiDAR sweeps, FlowNet3D for other clouds.
 
-    By default that is the frame of a checkpoint's data; the shipped network guesses it from each source.
+    `axes` is the frame of the clouds to come, which SweepFlow does not need. By default it is the frame of a
+    checkpoint's data; the shipped FlowNet3D guesses it from each source.
     """
     path = None if checkpoint is None else Path(checkpoint).expanduser().absolute()
     return _load_once(path, axes, signature(path) if path and path.exists() else None)
 
 
 @lru_cache(maxsize=4)
-def _load_once(checkpoint: Path | None, axes: str | None, _signature: str | None) -> FlowMethod:
+def _load_once(checkpoint: Path | None, axes: str | None, _signature: str | None) -> FlowMethod | ScanMethod:
     """A loop over pairs names the same checkpoint each time, which is read again only if its files change."""
-    network = load_checkpoint(checkpoint or SHIPPED_WEIGHTS)
-    network = replace(network, variables=jax.device_put(network.variables))
-    if axes is None and checkpoint is None:
-        return lambda source, target, **context: network_method(network, guess_axes(source.points))(
-            source, target, **context
-        )
+    if checkpoint is None:
+        return _shipped(axes)
+    network = load_checkpoint(checkpoint)
+    if is_sweep_flow(network.config):
+        return sweep_method(network)
     if axes is None and network.axes is not None:
         axes = network.data_axes or network.axes
         _log.info("Taking the clouds to have the axes '%s' of the network's training data.", axes)
     return network_method(network, axes)
+
+
+def _shipped(axes: str | None) -> ScanMethod:
+    for_sweeps, network = (
+        sweep_method(load_checkpoint(SHIPPED_SWEEP_WEIGHTS)),
+        load_checkpoint(SHIPPED_WEIGHTS),
+    )
+    network = replace(network, variables=jax.device_put(network.variables))
+
+    def for_others(source: Cloud, target: Cloud) -> Vectors:
+        return network_method(network, axes or guess_axes(source.points))(source, target)
+
+    return ScanMethod(
+        lambda pair: for_sweeps.solve(pair) if is_sweep(pair.source) else flow_motion(for_others, pair)
+    )
 
 
 def network_method(network: Network, axes: str | None = None) -> FlowMethod:

@@ -16,6 +16,7 @@ from spflow_jax.models.protocol import NETWORKS, build_network
 from spflow_jax.plugins import resolve
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.pipeline import SAMPLERS, example_maker
+from spflow_jax.training.tiles import check_tiles
 
 _CHECKED_PAIRS = 8
 # Of a cloud, from its middle to its median point. Sweeps have 5 to 40 m, and a room in millimetres 1,000.
@@ -32,6 +33,7 @@ def check_plugins(config: RunConfig) -> None:
     _check_plugin("cost", labels.cost.name, COSTS, labels.cost.options)
     _check_plugin("solver", labels.transport.solver, SOLVERS, labels.transport.options)
     build_network(config.model)
+    check_tiles(config)
     if "teacher_labels" in find_loss(config.loss).needs and config.data.teacher is None:
         raise SpflowError(
             f"loss.kind={config.loss.kind} trains on stored labels. Set data.teacher=rigid to make them."

@@ -35,6 +35,7 @@ class OptimizerConfig:
     beta1: Share = 0.9
     beta2: Share = 0.999
     epsilon: Positive = 1e-8
+    clip_norm: Positive | None = None  # A longer gradient is scaled down to this.
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ from spflow_jax.training.config import RunConfig
 from spflow_jax.training.config_files import RUN_HEADER, current_key
 
 TEST_SCORES = "test_scores.json"
-_FILES = ("config.yaml", "metrics.jsonl", "checkpoints", "best.npz", "picture.png", TEST_SCORES)
+REPORT = "report.md", "report.png"
+_FILES = ("config.yaml", "metrics.jsonl", "checkpoints", "best.npz", "picture.png", TEST_SCORES, *REPORT)
 # These change how long a run lasts, where things lie or what is recorded. The data itself is fingerprinted.
 _FREE_ON_RESUME = (
     "output",

@@ -27,6 +27,7 @@ from spflow_jax.training.distillation import load_dataset
 from spflow_jax.training.folder import claim, write_config
 from spflow_jax.training.pipeline import batches
 from spflow_jax.training.records import Recorder
+from spflow_jax.training.report import write_report
 from spflow_jax.training.start import find_start
 from spflow_jax.training.state import learning_rate, make_optimizer
 from spflow_jax.training.step import AXIS, Metrics, Step, compile_step, parallel_step
@@ -36,6 +37,7 @@ _log = logging.getLogger(__name__)
 _UNPROFILED_STEPS = 2
 _STEPS_AHEAD = 2  # Of the metrics that have been read, so that an accelerator never waits for the host.
 _MOST_UNLABELLED_STEPS = 10  # In a row.
+_BEST_BY = ("validation/epe", "validation/error", "validation/mismatch")  # The first that a run has.
 
 
 class Outcome(NamedTuple):
@@ -43,6 +45,7 @@ class Outcome(NamedTuple):
     step: int
     signal: int  # The signal that stopped the run early, after a save; 0 if it finished.
     test_scores: dict[str, Scores]  # With `validation.final_test`, on host 0.
+    report: str = ""  # Whether a finished SweepFlow is better than the shipped one, on host 0.
 
 
 def train(config: RunConfig) -> Outcome:
@@ -69,7 +72,9 @@ def train(config: RunConfig) -> Outcome:
                 + "Lower optimizer.rate, and check that the clouds are in metres."
             ) from error
         network, tested = run.network(), config.validation.final_test and run.recorder and not signal
-        return Outcome(network, run.step, signal, score_on_test(network, run.step, config) if tested else {})
+        scores = score_on_test(network, run.step, config) if tested else {}
+        report = write_report(network, config) if run.recorder and not signal else ""
+        return Outcome(network, run.step, signal, scores, report)
 
 
 class _Run:
@@ -185,7 +190,7 @@ class _Run:
         network, picture = self.network(), self.folder / "picture.png"
         scores = validate(network, self.watched, self.config, picture)
         # Only pairs held out for validation choose the best weights: never training pairs or the test split.
-        key = next((name for name in ("validation/epe", "validation/mismatch") if name in scores), None)
+        key = next((name for name in _BEST_BY if name in scores), None)
         if key and all(scores[key] < row[key] for row in recorder.rows if key in row):
             write_weights(self.folder / "best.npz", network)
         recorder.write(self.step, scores)

@@ -23,7 +23,10 @@ from spflow_jax.plugins import resolve
 from spflow_jax.training.config import RunConfig
 from spflow_jax.types import Cloud, Pair
 
-SAMPLERS = {"random": "spflow_jax.training.pipeline.sample_randomly"}
+SAMPLERS = {
+    "random": "spflow_jax.training.pipeline.sample_randomly",
+    "tiles": "spflow_jax.training.tiles.sample_tiles",
+}
 
 _MOST_THREADS = 16
 _MOST_STEPS = 2**31

@@ -10,9 +10,10 @@ import optax
 from spflow_jax.data.dataset import Dataset
 from spflow_jax.errors import SpflowError
 from spflow_jax.models.checkpoints import load_checkpoint, store
-from spflow_jax.models.checkpoints.network import SHIPPED_WEIGHTS
+from spflow_jax.models.checkpoints.network import SHIPPED_SWEEP_WEIGHTS, SHIPPED_WEIGHTS
 from spflow_jax.models.graph import stack
 from spflow_jax.models.protocol import initial_variables
+from spflow_jax.models.sweep_flow.network import is_sweep_flow
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.folder import check_resumable
 from spflow_jax.training.pipeline import example_maker
@@ -43,7 +44,8 @@ def find_start(config: RunConfig, dataset: Dataset, optimizer: optax.GradientTra
         config.model, config.seed, first.source.points, first.target.points, first.inputs
     )
     if (origin := config.train.init_from) is not None:
-        network = load_checkpoint(SHIPPED_WEIGHTS if origin == "shipped" else origin)
+        shipped = SHIPPED_SWEEP_WEIGHTS if is_sweep_flow(config.model) else SHIPPED_WEIGHTS
+        network = load_checkpoint(shipped if origin == "shipped" else origin)
         if jax.tree.map(np.shape, network.variables) != jax.tree.map(np.shape, variables):
             raise SpflowError(
                 f"The network '{origin}' has other layers than this config's `model`. "

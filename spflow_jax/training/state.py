@@ -34,7 +34,9 @@ def learning_rate(config: OptimizerConfig, epoch_steps: int, total_steps: int) -
 
 def make_optimizer(config: OptimizerConfig, rate: optax.Schedule) -> optax.GradientTransformation:
     # The decay passes through Adam's moments, as in PyTorch's Adam. This is not AdamW.
+    clip = [optax.clip_by_global_norm(config.clip_norm)] if config.clip_norm else []
     return optax.chain(
+        *clip,
         optax.add_decayed_weights(config.weight_decay),
         optax.adam(rate, config.beta1, config.beta2, config.epsilon),
     )

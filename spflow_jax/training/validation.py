@@ -19,12 +19,16 @@ from spflow_jax.models.checkpoints.network import Network, package_version
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.distillation import load_dataset
 from spflow_jax.training.folder import TEST_SCORES
+from spflow_jax.training.report import validate_sweeps
+from spflow_jax.training.sweeps import SweepDataset
 from spflow_jax.types import Pair, Vectors
 from spflow_jax.viz import save_flow_picture
 
 
 def validate(network: Network, dataset: Dataset, config: RunConfig, picture: Path) -> dict[str, float]:
     """Means over some pairs, named after their split, such as `validation/epe`."""
+    if isinstance(dataset, SweepDataset):
+        return validate_sweeps(network, dataset, config.validation.pairs, picture)
     method = network_method(network, dataset.axes)
     scores: dict[str, list[float]] = defaultdict(list)
     for index in chosen_pairs(dataset, config.validation.pairs):

@@ -262,14 +262,14 @@ def test_fine_tuning_starts_from_the_weights_and_the_cycle_starts_on_time(finish
     assert ["cycle_loss" in row for row in untimed_rows(tmp_path)] == [False, False, True, True]
 
 
-def test_the_improved_recipe_tunes_the_shipped_network_on_logs_in_their_own_axes(tmp_path):
+def test_the_slim_recipe_tunes_the_shipped_network_on_logs_in_their_own_axes(tmp_path):
     source, target, truth = make_scene(1, "shapes", 2048)
     turn = conversion("flu", "rdf")
     for name, cloud in (("0.npy", source), ("1.npy", target)):
         np.save(tmp_path / name, cloud.points @ turn)
     settings = ["data.axes=rdf", "data.remove_ground=false", "train.steps=1", "train.batch_size=2"]
     run = tmp_path / ".run"
-    train(load_config("improved", [f"data.raw={tmp_path}", f"output={run}", "validation.every=0", *settings]))
+    train(load_config("slim", [f"data.raw={tmp_path}", f"output={run}", "validation.every=0", *settings]))
     assert np.abs(weights(run) - weights(SHIPPED_WEIGHTS)).max() > 0
     scans = tmp_path / "0.npy", tmp_path / "1.npy"
     flow = estimate(*scans, checkpoint=run).flow

@@ -20,6 +20,7 @@ from spflow_jax.models.protocol import Variables
 
 FORMAT_VERSION = 2  # 1 knew only FlowNet3D.
 SHIPPED_WEIGHTS = Path(__file__).parents[2] / "weights" / "synthetic.npz"
+SHIPPED_SWEEP_WEIGHTS = SHIPPED_WEIGHTS.with_name("sweep_flow.npz")
 
 
 @dataclass(frozen=True)

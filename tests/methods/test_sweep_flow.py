@@ -1,0 +1,65 @@
+"""The shipped SweepFlow, on drives that it did not train on."""
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from spflow_jax import estimate
+from spflow_jax.data.synthetic import generate_log, make_scene
+from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.models.checkpoints.network import SHIPPED_SWEEP_WEIGHTS, SHIPPED_WEIGHTS
+
+
+def drive(seed=10_001, rate=10, **options):
+    return list(generate_log(seed, 2, rate=rate, beams=48, columns=900, speed=6, **options))
+
+
+def scores(result, sweep, rows=slice(None), turn=np.eye(3)):  # noqa: B008
+    """The error as a share of the movers' own motion, and the IoU of `moving`."""
+    points, flow, moving = sweep.cloud.points[rows], sweep.flow[rows], sweep.moving[rows]
+    own = flow - RigidTransform(sweep.ego_motion).flow(points)
+    error = np.linalg.norm(result.residual_flow @ turn - own, axis=1)
+    iou = (result.moving & moving).sum() / (result.moving | moving).sum()
+    return error.sum() / np.linalg.norm(own, axis=1).sum(), iou
+
+
+@pytest.mark.parametrize("rate", [5, 10, 20])
+def test_movers_are_found_at_any_rate(rate):
+    source, target = drive(rate=rate)
+    error, iou = scores(estimate(source.cloud, target.cloud, "network", dt=1 / rate), source)
+    assert error < 0.25 and iou > 0.8
+
+
+def test_a_still_street_has_next_to_no_movers():
+    source, target = drive(still=True)
+    assert estimate(source.cloud, target.cloud, "network").moving.mean() < 0.001
+
+
+def test_a_turned_map_frame_without_the_sensors_origin_works_too():
+    source, target = drive()
+    turn = Rotation.from_euler("xz", (10, 130), degrees=True).as_matrix()
+    clouds = (sweep.cloud.points @ turn.T + (4e5, 5e6, 300) for sweep in (source, target))
+    error, iou = scores(estimate(*clouds, "network"), source, turn=turn)
+    assert error < 0.3 and iou > 0.75
+
+
+def test_its_checkpoint_works_on_sweeps_whose_ground_was_cut_away():
+    source, target = drive()
+    clouds = (sweep.cloud.take(~sweep.ground) for sweep in (source, target))
+    error, iou = scores(estimate(*clouds, checkpoint=SHIPPED_SWEEP_WEIGHTS), source, ~source.ground)
+    assert error < 0.3 and iou > 0.75
+
+
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (5, 3000), (3000, 5)])
+def test_its_checkpoint_takes_any_cloud(n, m):
+    rng = np.random.default_rng(0)
+    result = estimate(rng.normal(0, 3, (n, 3)), rng.normal(0, 3, (m, 3)), checkpoint=SHIPPED_SWEEP_WEIGHTS)
+    assert np.isfinite(result.flow).all()
+
+
+def test_flying_shapes_go_to_flownet3d():
+    source, target, _ = make_scene(0, "shapes", 2048)
+    chosen, named = (
+        estimate(source, target, "network", path, axes="flu") for path in (None, SHIPPED_WEIGHTS)
+    )
+    np.testing.assert_array_equal(chosen.flow, named.flow)
