@@ -21,6 +21,7 @@ from spflow_jax.io.cache import cache_folder
 from spflow_jax.io.parallel import map_in_order
 from tfds_builders.cache import cached_build
 from tfds_builders.fingerprints import digest, fingerprint
+from tfds_builders.reading import StoredRecords
 from tfds_builders.records import FIELDS, Entry, Record, Subsampling, make_record
 from tfds_builders.storage import RecordStore, Shard
 
@@ -151,7 +152,7 @@ class PairBuilder(RecordStore):
             positions=tuple(positions[index] for index in facts["stored"]),
             time_steps=tuple(chosen[index].dt for index in facts["stored"]),
             folder=folder,
-            records=built.as_data_source(split=split),
+            records=StoredRecords(built, split),
         )
         log.info("Data: %s.", dataset.describe())
         _report(facts)

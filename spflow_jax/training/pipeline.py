@@ -1,7 +1,7 @@
 """The input pipeline. A batch is a function of the seed and the step alone, on any number of hosts."""
 
 from collections.abc import Callable, Generator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import grain
@@ -20,7 +20,7 @@ from spflow_jax.models.flownet3d import FlowNet3D
 from spflow_jax.models.graph import find_graph_on_host, stack
 from spflow_jax.models.protocol import build_network
 from spflow_jax.plugins import resolve
-from spflow_jax.training.config import RunConfig
+from spflow_jax.training.config import RunConfig, SamplingConfig
 from spflow_jax.types import Cloud, Pair
 
 SAMPLERS = {
@@ -30,6 +30,7 @@ SAMPLERS = {
 
 _MOST_THREADS = 16
 _MOST_STEPS = 2**31
+_conversion = cache(conversion)
 
 
 def sample_randomly(
@@ -59,11 +60,17 @@ def sample_randomly(
     )
     pair = Pair(sample(source, rows), sample(target, target_rows), None if labels is None else labels[rows])
     pair = augment(pair, dataset.axes, config.augmentation, rng)
-    origin = pair.source.points.mean(axis=0) if config.sampling.centre else np.zeros(3)
-    rotation, zoom = conversion(dataset.axes, axes), 1 / config.sampling.divide_by
-    source, target = (transform(cloud, rotation, zoom, -zoom * origin @ rotation) for cloud in pair[:2])
-    labels = None if pair.flow is None else pair.flow @ (zoom * rotation)
+    source, target, labels = _in_training_frame(pair, dataset.axes, axes, config.sampling)
     return Batch(source, target, labels, None if weights is None else weights[rows])
+
+
+def _in_training_frame(pair: Pair, old: str, new: str, config: SamplingConfig) -> Pair:
+    if old == new and not config.centre and config.divide_by == 1:
+        return pair
+    origin = pair.source.points.mean(axis=0) if config.centre else np.zeros(3)
+    rotation, zoom = _conversion(old, new), 1 / config.divide_by
+    source, target = (transform(cloud, rotation, zoom, -zoom * origin @ rotation) for cloud in pair[:2])
+    return Pair(source, target, None if pair.flow is None else pair.flow @ (zoom * rotation))
 
 
 def example_maker(

@@ -194,14 +194,14 @@ def test_parity_with_the_authors(golden):
         flow, _ = apply(variables, run["source"], run["target"])
         assert abs(flow - run[name]).max() < 1e-4
 
-    # The trainer's own loss, with one pair on each of two devices.
+    # The trainer's own loss, with one pair on each device if there are two.
     def on_device(batch):
         gradients, after, metrics = batch_gradients(variables, batch, config, False)
         return jax.lax.pmean((gradients, (after["batch_stats"], metrics)), AXIS)
 
     batch = Batch(Cloud(run["source"]), Cloud(run["target"]), run["labels"])
     gradients, (stats, metrics) = jax.pmap(on_device, AXIS, out_axes=None)(
-        jax.tree.map(lambda a: a[:, None], batch)
+        jax.tree.map(lambda a: a.reshape(min(jax.device_count(), 2), -1, *a.shape[1:]), batch)
     )
     assert metrics["loss"] == pytest.approx(run["loss"], abs=1e-5)
     for path, value in flatten_dict({"batch_stats": stats}).items():
