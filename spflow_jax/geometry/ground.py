@@ -16,6 +16,7 @@ _MOST_CELLS = 1024  # Along a side of the grid. A wider scene gets larger cells.
 _HEADROOM = 1.5  # Branches and ceilings above this do not hide the ground below them.
 _STEP, _SLOPE = 0.1, 0.25  # Ground differs in height by at most a step plus a slope.
 _FAR_SLOPE = 0.04  # Where no ground shows in between.
+_BESIDE = 1.5  # Bare ground this near shows how high the ground is.
 _WIDE = 30  # Cells: more than the roof of a car covers.
 Grid = Float[np.ndarray, "rows columns"]
 
@@ -90,13 +91,16 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
     bare |= flat & (np.abs(rise) < _STEP + _FAR_SLOPE * np.minimum(distance, 20))
     bare &= surface < _envelope(np.where(bare, surface, np.inf), _SLOPE * size)[0] + THICKNESS
     distance, nearest = _envelope(np.where(bare, 0, np.inf), size)
-    # Where a road falls away unseen, the lowest returns around bound it.
-    lowest = _envelope(np.where(top < 1e9, bottom, np.inf), _SLOPE * size)[0]
-    heights = np.minimum(np.where(bare, surface, 0).ravel()[nearest], lowest + _STEP)
-    above = points[:, 2] - np.where(bare, surface, heights).ravel()[cells]
-    ground = (
-        above < np.where((top - bottom < THICKNESS) | (distance > 2), THICKNESS, THICKNESS / 2).ravel()[cells]
+    # Where a road falls away unseen, the lowest returns around bound it. Under wide ground they are reflections.
+    lowest = _envelope(np.where(top < 1e9, bottom, np.inf), _SLOPE * size)[0] + _STEP
+    heights = np.where(bare, surface, 0).ravel()[nearest]
+    heights = np.where(
+        wide.ravel()[nearest] & (distance <= 2 * _BESIDE), heights, np.minimum(heights, lowest)
     )
+    above = points[:, 2] - np.where(bare, surface, heights).ravel()[cells]
+    # In a cell where something stands, low points are ground only if bare ground shows close by.
+    thickness = np.where(flat, THICKNESS, np.where(distance <= _BESIDE, THICKNESS / 2, -np.inf))
+    ground = above < thickness.ravel()[cells]
     return above, ground & ~_feet(above, cells, spots, rows * columns)
 
 
@@ -158,17 +162,25 @@ def _patches(surface: Grid) -> Int[np.ndarray, "rows columns"]:
 def _envelope(values: Grid, slope: float) -> tuple[Grid, Int[np.ndarray, "rows columns"]]:
     """For each cell, the least value plus `slope` for each cell of distance, and the cell that gives it."""
     rows, columns = values.shape
-    least, origins = values.reshape(-1).copy(), np.arange(values.size)
+    least, origins = values.copy(), np.arange(values.size).reshape(rows, columns)
     for way in (1, -1):
-        for number in range(columns + 1, values.size):
-            cell = number if way == 1 else values.size - 1 - number
-            if 0 < cell % columns < columns - 1:
-                best, giver = least[cell], cell
-                for back, length in ((columns + 1, 1.4), (columns, 1.0), (columns - 1, 1.4), (1, 1.0)):
-                    value = least[cell - way * back] + slope * length
-                    best, giver = (value, cell - way * back) if value < best else (best, giver)
-                least[cell], origins[cell] = best, origins[giver]
-    return least.reshape(rows, columns), origins.reshape(rows, columns)
+        for number in range(1, rows):
+            row = number if way == 1 else rows - 1 - number
+            own, own_origins = least[row], origins[row]
+            for side in range(3):  # From the row before, in loops that vectorise.
+                before, givers = least[row - way, side:], origins[row - way, side:]
+                rise = slope * (1.0 if side == 1 else 1.4)
+                for i in range(columns - 2):
+                    value = before[i] + rise
+                    own_origins[i + 1] = givers[i] if value < own[i + 1] else own_origins[i + 1]
+                    own[i + 1] = min(value, own[i + 1])
+            best, giver = np.inf, 0
+            for step in range(columns):
+                column = np.uint64(step if way == 1 else columns - 1 - step)
+                giver = giver if best + slope < own[column] else own_origins[column]
+                best = min(best + slope, own[column])
+                own[column], own_origins[column] = best, giver
+    return least, origins
 
 
 @kernel

@@ -21,7 +21,7 @@ _HALF_COST = 4.0  # The squared error, in standard deviations, that costs one ha
 
 # Each row is a surfel: centre (0:3), normal (3:6), variance across it, radius, variance of its rim.
 Surfels = Float[np.ndarray, "n 9"]
-_ACROSS, _RADIUS, _RIM = 6, 7, 8
+ACROSS, RADIUS, RIM = 6, 7, 8
 
 _NEIGHBOURS = 10
 _NOISE = 0.015  # Metres, of a LiDAR's range.
@@ -45,7 +45,7 @@ class Surface(NamedTuple):
 
     @property
     def thickness(self) -> Float[np.ndarray, "n"]:
-        return np.sqrt(self.surfels[:, _ACROSS])
+        return np.sqrt(self.surfels[:, ACROSS])
 
 
 def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Surface:
@@ -149,9 +149,9 @@ def match(
             across += offset * surfels[j, 3 + a]
             squared += offset * offset
         along = np.sqrt(max(squared - across * across, 1e-18))
-        beyond = max(along - surfels[j, _RADIUS], 0.0)
-        across_variance = queries[i, _ACROSS] + surfels[j, _ACROSS] + scale * scale
-        rim_variance = surfels[j, _RIM] + scale * scale
+        beyond = max(along - surfels[j, RADIUS], 0.0)
+        across_variance = queries[i, ACROSS] + surfels[j, ACROSS] + scale * scale
+        rim_variance = surfels[j, RIM] + scale * scale
         error = across * across / across_variance + beyond * beyond / rim_variance
         costs[i] = error / (error + _HALF_COST)
         slope = _HALF_COST / (error + _HALF_COST) ** 2

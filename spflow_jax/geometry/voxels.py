@@ -1,12 +1,13 @@
 """Voxel downsampling, and even samples of a cloud."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.rigid import Points
 
 _VOXELS_PER_AXIS = 2**21  # Three indices share one 64-bit key.
+_FEWEST_CROWDED = 100
 
 
 def voxel_ids(points: Points, size: float) -> Int[np.ndarray, "n"]:
@@ -62,6 +63,17 @@ def area_weights(points: Points) -> Float[np.ndarray, "n"]:
     """Weights under which every occupied 2 m voxel counts about the same, however densely it was scanned."""
     voxels = voxel_ids(points, 2.0)
     return 1 / (np.bincount(voxels)[voxels] + 3)
+
+
+def crowded(points: Points, budget: int) -> Bool[np.ndarray, "n"]:
+    """The points of the fullest 2 m voxels: enough that about `budget` remain if a third of them do."""
+    if len(points) <= budget:
+        return np.zeros(len(points), bool)
+    voxels = voxel_ids(points, 2.0)
+    counts = np.bincount(voxels)
+    fullest = np.sort(counts)[::-1]
+    enough = np.searchsorted(np.cumsum(fullest), 1.5 * (len(points) - budget))
+    return counts[voxels] >= max(fullest[min(enough, len(counts) - 1)], _FEWEST_CROWDED)
 
 
 def draw(weights: Float[np.ndarray, "n"], count: int) -> tuple[Int[np.ndarray, "k"], Float[np.ndarray, "k"]]:

@@ -11,6 +11,7 @@ from jaxtyping import Bool
 from spflow_jax.axes import basis
 from spflow_jax.errors import SpflowError
 from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.geometry.threads import together
 from spflow_jax.methods.frame import Frame
 from spflow_jax.methods.protocol import ScanMethod, ScanPair, flow_motion
 from spflow_jax.methods.registry import Method, find_method
@@ -104,7 +105,9 @@ class Window:
         pose, guess = (motion and frame.motion_inward(motion) for motion in (pose, guess))
         if pose is not None:
             guess, prior = guess or (prior and prior.motion), Ego(pose, prior.cost if prior else 0.0)
-        ego = find_ego(source.scan, target.scan, max(self.config.sensor_speed * dt, 2.0), prior, guess)
+        reach = max(self.config.sensor_speed * dt, 2.0)
+        # Finding the ego motion leaves a core free for the source's graph.
+        ego = together(lambda: find_ego(source.scan, target.scan, reach, prior, guess), source.scan.link)[0]
         first, second, motion = deskew_pair(source.scan, target.scan, ego.motion, dt)
         if (
             pose is not None

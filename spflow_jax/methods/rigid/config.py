@@ -8,6 +8,7 @@ class RigidConfig:
     """Lengths are in metres and times in seconds. Costs are in surfels: one that fits nothing costs 1."""
 
     voxel_size: float = 0.1
+    surfels: int = 16_000  # Off the ground. Beyond this, high and crowded parts get larger voxels.
     object_speed: float = 40.0  # The fastest object, beyond the ego motion.
     sensor_speed: float = 50.0
     window: float = 0.5  # How far before and after a pair other scans of a log are consulted.

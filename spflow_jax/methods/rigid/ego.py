@@ -12,7 +12,7 @@ from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.surfels import Surfels, match, move_surfels
 from spflow_jax.geometry.voting import hough_votes
 from spflow_jax.geometry.voxels import draw
-from spflow_jax.methods.rigid.scan import Scan
+from spflow_jax.methods.rigid.scan import VAGUE_WEIGHT, Scan
 
 Weights = Float[np.ndarray, "surfels"]
 
@@ -101,7 +101,10 @@ def _lead_off_road(source: Scan, target: Scan, first: Ego, second: Ego) -> float
 
 def refit_ego(source: Scan, target: Scan, motion: RigidTransform, static: list[Weights]) -> RigidTransform:
     """The motion again, from the surfels of both scans that are known not to move."""
-    weights = [scan.ego_weights * shares for scan, shares in zip((source, target), static, strict=True)]
+    weights = [
+        shares * np.where(scan.surface.vague, VAGUE_WEIGHT, 1)
+        for scan, shares in zip((source, target), static, strict=True)
+    ]
     if not all(map(np.any, weights)):
         return motion
     sample = _Sample(source, target, weights, 2000)

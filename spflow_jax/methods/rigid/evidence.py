@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import links_of
 from spflow_jax.methods.rigid.scene import Move, Scene
 from spflow_jax.methods.rigid.testimony import Testimony
+
+_SPEED_CHANGE = 0.7  # Metres a second from one pair to the next.
 
 
 class Evidence(NamedTuple):
@@ -23,9 +26,12 @@ class Evidence(NamedTuple):
     unseen: float  # The share that would leave the view if it stood still.
     hidden: float  # The share that something else would hide from the target if it stood still.
     height: float
+    expected: bool  # A track foretold about this motion.
 
 
-def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"]) -> Evidence:
+def gather_evidence(
+    scene: Scene, move: Move, potts: Float[np.ndarray, "links"], tracked: list[RigidTransform]
+) -> Evidence:
     """The evidence for a move, given the Potts weights of the source's graph."""
     source, rows = scene.source, move.rows
     points = source.surface.points[rows]
@@ -35,6 +41,8 @@ def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"])
     through = np.abs((move.landed[:, 3:6] * own).sum(axis=1))
     links = links_of(source.graph, rows)
     heights = points @ source.upright.rotation[2]
+    middle = points.sum(axis=0) / len(rows)
+    gaps = (np.linalg.norm(motion.apply(middle) - move.motion.apply(middle)) for motion in tracked)
     return Evidence(
         size=len(rows),
         gains=move.gains,
@@ -46,34 +54,39 @@ def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"])
         unseen=np.count_nonzero(scene.target.excludes(still)) / len(rows),
         hidden=np.count_nonzero(scene.target.clearance(still) < -1 - travel) / len(rows),
         height=heights.max() - heights.min(),
+        expected=any(gap < _SPEED_CHANGE * scene.dt + travel / 4 for gap in gaps),
     )
 
 
 def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: float) -> bool:
-    n, (less, more) = seen.size, sorted(seen.gains)
-    price = (
-        label_cost
-        + 0.2 * seen.speed
-        + n * (0.03 + 0.004 * seen.speed + 0.3 * seen.vague + 0.15 * seen.unseen)
-        + 0.5 * seen.border
-    )
-    fits = less + more > 2 * price and less > max(price / 2, 0.3 * more * (said.vacated < 0.3))
+    """Whether the object moves. Free space over several scans settles it; a lone pair needs a clear gain."""
+    if not scene.on_wheels:
+        return _pays(seen, said, label_cost)
+    # One scan line may be a ring on the ground, which travels with the sensor.
+    if seen.height < 0.15 or said.refuted > 0.03 + min(0.5 * said.vacated, 0.1):
+        return False
     if scene.is_blind or np.isnan(said.gain):
-        shows = seen.facing > 0.2 or (
-            seen.facing > 0.08 and less > 0.15 * n and seen.hidden < 0.15 and seen.vague < 0.3
-        )
-        return fits and (
-            not scene.on_wheels
-            or said.refuted < 0.03 + 0.5 * said.vacated
-            and seen.height > 0.15
-            and (said.vacated > 0.1 or (seen.cost < 0.25 and shows and seen.border < 0.08 * n))
-        )
-    left = (said.vacated > 0.1 and said.vacated * n >= 2) or (fits and said.gain > 0.2 and seen.facing > 0.3)
-    return (
-        left
-        and said.refuted < 0.1
-        and said.gain > 0.1 + 0.2 * seen.vague
-        and seen.cost < 0.4
-        and seen.border < 0.1 * n
-        and seen.height > 0.15
-    )
+        return _pays(seen, said, label_cost) and (said.vacated > 0.1 or _shows_in_its_shape(seen))
+    # Static things gain a little from error in the poses, and small ones more by chance.
+    support = said.gain + min(sum(seen.gains) / 2 / seen.size, 0.3) + 0.15 * said.vacated
+    support -= 0.2 * seen.vague + seen.border / seen.size
+    enough = support > 0.28 + (0.0 if seen.expected else 0.55) / np.sqrt(seen.size)
+    leaves = said.vacated * seen.size >= max(2, 0.1 * seen.size)
+    return enough and said.gain > 0.1 and seen.cost < 0.55 and (leaves or seen.expected or seen.facing > 0.3)
+
+
+def _pays(seen: Evidence, said: Testimony, label_cost: float) -> bool:
+    """Whether both scans gain more than the label cost, which rises with each way of gaining by chance."""
+    less, more = sorted(seen.gains)
+    chance = 0.03 + 0.004 * seen.speed + 0.3 * seen.vague + 0.15 * seen.unseen
+    cost = label_cost + 0.2 * seen.speed + chance * seen.size + 0.5 * seen.border
+    # What comes into view or goes out of it gains in one scan only.
+    return less + more > 2 * cost and less > max(cost / 2, 0.3 * more * (said.vacated < 0.3))
+
+
+def _shows_in_its_shape(seen: Evidence) -> bool:
+    """Whether a whole, well-fitting thing moves through its own surface. A wall only slides along itself."""
+    gain = min(seen.gains) / seen.size
+    is_whole = seen.cost < 0.25 and seen.border < 0.08 * seen.size and gain > 0.08 and seen.hidden < 0.6
+    is_clear = gain > 0.15 and seen.hidden < 0.15 and seen.vague < 0.3
+    return is_whole and seen.facing > (0.08 if is_clear else 0.2)

@@ -1,6 +1,8 @@
 """Finding the moving objects: segments propose motions, a graph cut picks who follows, and evidence decides."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -19,8 +21,9 @@ from spflow_jax.methods.rigid.scene import STATIC, Scene
 from spflow_jax.methods.rigid.testimony import hear_witnesses
 from spflow_jax.methods.rigid.tracks import Track
 
-_FEWEST_SURFELS = 4
+_FEWEST_SURFELS, _FRAGMENT = 4, 40
 _MARGIN = 1.5  # Metres around an object in which other surfels may join it.
+_TALLEST = 4.0  # Metres, of what drives.
 _UNSEEN_COST = 0.3  # A surfel that leaves the view is neither explained nor refuted.
 
 
@@ -86,6 +89,8 @@ class ObjectFinder:
                 (np.bincount(groups, scene.vacated[rows]) > 2) & (sizes < 1500) & (misfit > 0.04 * sizes)
             )
         promise = np.maximum(promise, misfit)
+        if scene.on_wheels and scene.source.heights is not None:  # Treetops sway, but go nowhere.
+            promise -= 0.5 * np.bincount(groups, scene.source.heights[rows] > _TALLEST)
         # Scan lines and foliage change from one sweep to the next without going anywhere.
         doubtful = surface.vague[rows] | (surface.surfels[rows, 6] > 0.12**2)
         promise = (
@@ -101,12 +106,16 @@ class ObjectFinder:
         return sorted((rows[found] for found in members(groups, _FEWEST_SURFELS)), key=len, reverse=True)
 
     def _try(self, segments: list[Rows]) -> None:
-        """Proposals only read the scene, so those of segments that lie apart are made side by side."""
+        """Proposals only read the scene, so those of vehicles, which keep apart, are made side by side."""
         scene, fresh = self.scene, [rows for rows in segments if rows.tobytes() not in self._tried]
         self._tried |= {rows.tobytes() for rows in fresh}
-        batch = len(fresh) + 1 if scene.on_wheels else 1
-        for start in range(0, len(fresh), batch):
-            for proposal in map_together(self._propose, fresh[start : start + batch]):
+        waves, rivals = [[rows] for rows in fresh], np.zeros(len(scene.labels))
+        if scene.on_wheels:  # Fragments wait for the large segments, which may explain them.
+            waves = [list(wave) for _, wave in groupby(fresh, lambda rows: len(rows) < _FRAGMENT)]
+            for rows in fresh:
+                rivals[rows] = len(rows)
+        for wave in waves:
+            for proposal in map_together(partial(self._propose, rivals=rivals), wave):
                 if proposal is not None and self._is_unexplained(proposal[0]):
                     scene.apply(scene.consider(*proposal), len(scene.motions))
 
@@ -118,7 +127,9 @@ class ObjectFinder:
             or scene.costs[rows].sum() > 0.25 * len(rows)
         )
 
-    def _propose(self, rows: Rows) -> tuple[Rows, RigidTransform] | None:
+    def _propose(
+        self, rows: Rows, rivals: Float[np.ndarray, "surfels"]
+    ) -> tuple[Rows, RigidTransform] | None:
         """The believable object that a segment leads to, if any."""
         scene = self.scene
         if not self._is_unexplained(rows):
@@ -130,12 +141,15 @@ class ObjectFinder:
         saved = (scene.costs[sample] - scene.land(sample, motion)[1]).sum() * len(rows) / len(sample)
         if saved < self.config.label_cost / 2 and np.count_nonzero(scene.vacated[rows]) < 0.3 * len(rows):
             return None
-        rows = self._followers(rows, motion, len(scene.motions))
+        # A neighbour of like size that has its own proposal is another vehicle, even at the same speed.
+        allowed = rivals < max(len(rows) / 4, _FRAGMENT)
+        allowed[rows] = True
+        rows = self._followers(rows, motion, len(scene.motions), allowed & scene.source.non_ground)
         if len(rows) < _FEWEST_SURFELS:
             return None
         body = Body(scene, rows)
         move = scene.consider(rows, body.polish(motion, 160))
-        seen, said = gather_evidence(scene, move, self.potts), hear_witnesses(body, move.motion)
+        seen, said = gather_evidence(scene, move, self.potts, tracked), hear_witnesses(body, move.motion)
         if seen.speed * scene.dt > 1.1 * self.reach or not is_believable(
             scene, seen, said, self.config.label_cost
         ):
@@ -151,17 +165,19 @@ class ObjectFinder:
                 continue
             if label != STATIC:
                 scene.apply(scene.consider(rows, Body(scene, rows).polish(scene.motions[label], 1024)), label)
-            joining = self._followers(rows, scene.motions[label], label)
+            joining = self._followers(rows, scene.motions[label], label, scene.source.non_ground)
             if len(joining):
                 move = scene.consider(joining, scene.motions[label])
                 if sum(move.gains) > -2 * self.config.label_cost:
                     scene.apply(move, label)
 
-    def _followers(self, rows: Rows, motion: RigidTransform, label: int) -> Rows:
+    def _followers(
+        self, rows: Rows, motion: RigidTransform, label: int, allowed: Bool[np.ndarray, "surfels"]
+    ) -> Rows:
         """The surfels around `rows` that would do better with this motion, with their neighbours in mind."""
         scene, surface = self.scene, self.scene.source.surface
         region = rows_around(surface.tree, surface.points[rows], _MARGIN)
-        region = region[scene.source.non_ground[region] & (scene.labels[region] != label)]
+        region = region[allowed[region] & (scene.labels[region] != label)]
         moved, costs, partners = scene.land(region, motion)
         saved = self._in_view(scene.costs[region], scene.landed[region]) - self._in_view(costs, moved)
         leaving = (scene.labels[region] == STATIC) - float(label == STATIC)

@@ -13,12 +13,14 @@ _REACH = 3.5  # Metres from the sensor.
 
 
 def own_vehicle(source: Scan, target: Scan, ego: RigidTransform) -> Bool[np.ndarray, "surfels"]:
-    """The segments close below the sensor that keep their place in its frame, while the static scene passes."""
+    """The segments close below the sensor that keep their place in its frame while the scene passes."""
     own = np.zeros(len(source.areas), bool)
     if source.view is None or source.up is None:
         return own
     surface, sensor = source.surface, source.view.sensor
     near = rows_around(surface.tree, sensor.inverse().translation[None], _REACH + 1)
+    if not source.non_ground[near].any():
+        return own
     kinds = np.full(len(own), -1)
     kinds[near] = 0
     for rows in members(source.segments(kinds, 0.3)):

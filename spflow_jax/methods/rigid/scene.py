@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from spflow_jax.geometry.kdtree import build_tree, rows_around
-from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Rows, members
 from spflow_jax.geometry.surfels import MATCH_RADIUS, Surfels, centres, match, move_surfels
 from spflow_jax.geometry.threads import together
@@ -63,6 +63,21 @@ class Scene:
     def objects(self) -> dict[int, Rows]:
         """The surfels of each label but the static one."""
         return {int(self.labels[rows[0]]): rows for rows in members(self.labels - 1)}
+
+    def static(self) -> list[Bool[np.ndarray, "surfels"]]:
+        """The surfels of the source, and of the target, that belong to no object."""
+        static = np.append(self.labels, STATIC) == STATIC
+        return [static[:-1], static[self.claims]]
+
+    def residual_flow(self) -> Points:
+        """The flow of each source point beyond the ego motion."""
+        labels, flow = self.labels[self.source.voxels], np.zeros(self.source.points.shape)
+        moving = np.flatnonzero(labels)
+        for slots in members(labels[moving]):
+            rows = moving[slots]
+            points = self.source.points[rows]
+            flow[rows] = self.motions[labels[rows[0]]].apply(points) - self.ego.apply(points)
+        return flow
 
     def rematch(self) -> None:
         """Works out the costs afresh. `claims` are the reverse correspondences, from target to source."""

@@ -1,5 +1,6 @@
 """Objects that last: ids and velocities carried from one pair to the next."""
 
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -7,10 +8,10 @@ from jaxtyping import Float, Int
 
 from spflow_jax.geometry.kdtree import build_tree, query_tree
 from spflow_jax.geometry.rigid import Points, RigidTransform
-from spflow_jax.geometry.segments import members
+from spflow_jax.geometry.segments import Rows, members
 from spflow_jax.geometry.voxels import spread
 
-_POINTS = 16
+_ALIKE = 1.0  # Metres a second between the parts of one thing.
 _REACH, _DRIFT = 0.5, 2.0  # How far an object may be from its track: metres, and more for each second unseen.
 
 
@@ -45,20 +46,35 @@ class Tracks(NamedTuple):
         """
         groups = sorted(members(objects), key=len, reverse=True)
         ids, last_id, taken = np.zeros(len(points), int), self.last_id, dict[int, np.ndarray]()
-        for rows in groups:
-            velocity, tree = velocities[rows].mean(axis=0), build_tree(points[spread(rows, 512)])
-            covers = {}
-            for track in self.live:
-                unlike = np.linalg.norm(taken.get(track.id, velocity) - velocity) > 1
-                near = query_tree(tree, track.points, 1, _REACH + _DRIFT * track.unseen) < len(tree.rows)
-                if near.any() and not unlike:
-                    covers[track.id] = near.sum() / (1 + track.unseen / dt)
-            last_id += not covers
-            ids[rows] = number = max(covers, key=covers.__getitem__, default=last_id)
+        for rows, covers in zip(groups, self._covers(points, groups), strict=True):
+            velocity, number, best = velocities[rows].mean(axis=0), last_id + 1, 0.0
+            for slot in np.flatnonzero(covers):
+                track = self.live[slot]
+                cover = covers[slot] / (1 + track.unseen / dt)
+                if cover > best and np.linalg.norm(taken.get(track.id, velocity) - velocity) <= _ALIKE:
+                    number, best = track.id, cover
+            ids[rows], last_id = number, max(last_id, number)
             taken.setdefault(number, velocity)
-        seen = [Track(int(ids[r[0]]), points[spread(r, _POINTS)], taken[ids[r[0]]], 0.0) for r in _by_id(ids)]
+        # A larger object has more points in its track, and so keeps its id when a fragment rejoins it.
+        seen = [
+            Track(int(ids[rows[0]]), points[spread(rows, 3 + isqrt(len(rows)))], taken[ids[rows[0]]], 0.0)
+            for rows in _by_id(ids)
+        ]
         missed = (track._replace(unseen=track.unseen + dt) for track in self.live if track.id not in taken)
         return ids, Tracks((*seen, *(track for track in missed if track.unseen <= memory)), last_id)
+
+    def _covers(self, points: Points, groups: list[Rows]) -> Float[np.ndarray, "groups tracks"]:
+        """How many of each track's points are near each group."""
+        covers = np.zeros((len(groups), len(self.live)))
+        if self.live:
+            expected = np.concatenate([track.points for track in self.live])
+            owners = np.repeat(np.arange(len(self.live)), [len(track.points) for track in self.live])
+            reach = np.array([_REACH + _DRIFT * track.unseen for track in self.live])[owners]
+            for cover, rows in zip(covers, groups, strict=True):
+                body = points[spread(rows, 256)]
+                nearest = body.take(query_tree(build_tree(body), expected, 1, np.inf)[:, 0], axis=0)
+                cover[:] = np.bincount(owners, np.square(nearest - expected).sum(axis=1) < reach**2)
+        return covers
 
     def advanced(self, ego: RigidTransform, dt: float) -> "Tracks":
         """The tracks in the next scan."""

@@ -1,0 +1,30 @@
+"""Where the sensor stood, which free space depends on and few files state."""
+
+import numpy as np
+
+from spflow_jax.geometry.free_space import RangeImage, range_image
+from spflow_jax.geometry.rigid import Points, RigidTransform
+
+_ROOF_HEIGHT = 1.8  # Metres, of the sensor, where a scan's origin is on the ground under its vehicle.
+_CLEAR_VIEW, _USABLE_VIEW = 0.04, 0.1  # Shares of a scan that the rest hides.
+
+
+def find_view(points: Points, upright: RigidTransform, level: RigidTransform | None) -> RangeImage | None:
+    """The view from the sensor, which is a place from where the scan hardly hides itself.
+
+    That is the origin, or a roof above it, or in a map's frame a roof above the middle of the sweep.
+    """
+    sample = upright.apply(points[:: len(points) // 2000 + 1])
+    middle = np.median(sample, axis=0)
+    radius = np.median(np.linalg.norm(sample - middle, axis=1))
+    places = [np.zeros(3)] if np.linalg.norm(middle) < 6 * radius else []
+    if level is not None:
+        roof = _ROOF_HEIGHT - level.translation[2]
+        places += [np.array([*place[:2], roof]) for place in (*places, middle)]
+    views = []
+    for place in places:
+        views.append(range_image(points, upright.shifted(-place)))
+        if views[-1].hidden < _CLEAR_VIEW:
+            break
+    best = min(views, key=lambda view: view.hidden, default=None)
+    return best if best and best.hidden < _USABLE_VIEW else None
