@@ -16,6 +16,7 @@ from spflow_jax.types import Cloud, Vectors
 
 _RANGE = 80.0
 _SLAB = 20.0  # Metres of ground with one grade.
+_LEAF_DEPTH = 0.12  # Metres of range noise in foliage, at most.
 _MOVING = 0.5  # m/s.
 # Elevations in degrees, at even steps through a sensor's beams, and the beam counts that have them.
 _PATTERNS = (
@@ -218,7 +219,10 @@ def _sweep(
     # Dark paint and glass lose far more returns than the rest.
     lost = sensor.dropout + 0.6 * np.cos(near * 12.9898) ** 40 * ~town.is_ground[body_of]
     rows = np.flatnonzero((distances < _RANGE) & (rng.random(len(hit)) > lost[hit]))
-    ranges = rng.normal(distances[rows] + sensor.range_errors[rows % len(phases)], sensor.noise)[:, None]
+    # A beam is wider than a leaf, so some of what is porous returns it from a depth that varies.
+    blur = _LEAF_DEPTH * np.sin(near * 78.233) ** 4 * (town.fills[near] < 1) * (town.category[body_of] == 0)
+    noise = sensor.noise + blur[hit[rows]]
+    ranges = rng.normal(distances[rows] + sensor.range_errors[rows % len(phases)], noise)[:, None]
     points, deskewed, times = rays.reshape(-1, 3)[rows] * ranges, aimed.reshape(-1, 3)[rows] * ranges, None
     if shutter is not None:
         deskewed += shutter[0][rows, None] * later[-1, :3, 3]

@@ -127,7 +127,7 @@ def _person(rng: np.random.Generator, course: Course) -> Actor:
     parts.append(Part(BALL, (0, 0, height - 0.12), (0.21, 0.18, 0.26)))
     if rng.random() < 0.3:  # A rucksack, a case or a pram.
         parts.append(
-            Part(BOX, (rng.choice([-0.25, 0.5]), 0, rng.uniform(0.4, 1.1)), rng.uniform(0.2, 0.5, 3))
+            Part(BOX, (float(rng.choice([-0.25, 0.5])), 0, rng.uniform(0.4, 1.1)), rng.uniform(0.2, 0.5, 3))
         )
     return Actor(parts, course, PEDESTRIAN, tuple(swings))
 
@@ -140,7 +140,7 @@ def _cyclist(rng: np.random.Generator, course: Course) -> Actor:
     parts += [
         Part(CYLINDER, np.add(neck, (-0.25, 0, saddle)) / 2, (0.28, 0.45, 0.65), (0, lean, 0)),
         Part(BALL, np.add(neck, (0.05, 0, 0.13)), (0.24, 0.2, 0.26)),
-        Part(BOX, (0, 0, 0.6), (1.0, bulk, 0.5), fill=0.5),
+        Part(BOX, (0, 0, 0.6), (1.0, float(bulk), 0.5), fill=0.5),
         *(Part(CYLINDER, (0.25, y, saddle + 0.25), (0.09, 0.09, 0.55), (0, -0.7, 0)) for y in (-0.24, 0.24)),
         *(Part(CYLINDER, (x, 0, 0.34), (0.68, 0.68, 0.06), (np.pi / 2, 0, 0), 0.5) for x in (-0.55, 0.55)),
     ]
