@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,7 @@ class Sweeps:
             )
             if held:
                 found.setdefault("validation", []).append(drive._replace(pairs=drive.pairs[-held:]))
+        found["train"] += map(_generated_drive, range(config.generated if config.raw else 0))
         return found
 
     @classmethod
@@ -64,14 +66,14 @@ class Sweeps:
         cls, config: DatasetConfig, split: str, drives: list[Drive], teacher: Any, selection: Selection
     ) -> SweepDataset:
         stems = labelled_pairs(drives, config.axes)
-        if not stems and split == "train":
+        own = stems[: len(stems) - config.generated] if config.raw else stems
+        if split == "train" and not any(own):
             raise SpflowError(
                 "The teacher could label no pair of these logs. Check that their scans are consecutive "
                 "sweeps of one sensor: `spflow estimate LOG -o OUT` reports the pairs that fit poorly."
             )
-        return SweepDataset(
-            config.name, split, digest([(drive.content, drive.pairs) for drive in drives]), stems
-        )
+        fingerprint = digest([(drive.content, drive.pairs) for drive in drives])
+        return SweepDataset(config.name, split, fingerprint, list(chain(*stems)))
 
 
 class Drives(Sweeps):
@@ -83,11 +85,12 @@ class Drives(Sweeps):
             raise SpflowError(
                 "The data set 'drives' is generated. For the logs in data.raw, set data.name=sweeps."
             )
-        pairs = range(_GENERATED_SWEEPS - 1)
-        return [
-            Drive(f"generated-{seed}", partial(_generated_scans, seed), len(pairs), pairs)
-            for seed in range(config.scenes)
-        ]
+        return list(map(_generated_drive, range(config.scenes)))
+
+
+def _generated_drive(seed: int) -> Drive:
+    pairs = range(_GENERATED_SWEEPS - 1)
+    return Drive(f"generated-{seed}", partial(_generated_scans, seed), len(pairs), pairs)
 
 
 def _scans(one: Log) -> Iterator[tuple[Cloud | None, float]]:
@@ -100,6 +103,6 @@ def _scans(one: Log) -> Iterator[tuple[Cloud | None, float]]:
 
 
 def _generated_scans(seed: int) -> Iterator[tuple[Cloud, float]]:
-    """A third of the logs are skewed and have no point times, like many published sweeps."""
-    sweeps = generate_log(seed, _GENERATED_SWEEPS, rolling_shutter=seed % 3 == 0)
-    return ((Cloud(sweep.cloud.points), sweep.time) for sweep in sweeps)
+    """As published sweeps are: without point times, and either skewed or deskewed."""
+    sweeps = generate_log(seed, _GENERATED_SWEEPS, rolling_shutter=seed % 4 > 0)
+    return ((Cloud(sweep.cloud.points if seed % 4 == 1 else sweep.deskewed), sweep.time) for sweep in sweeps)

@@ -39,6 +39,7 @@ class DatasetConfig:
     axes: str | None = None  # Users' sweeps: where x, y and z point. Forward, left, up unless given.
     remove_ground: bool = True  # From whole sweeps, in the training split.
     scenes: int = 256  # `synthetic`: training scenes. `drives`: logs.
+    generated: int = 0  # `sweeps`: generated logs to train on as well, against forgetting what yours lack.
     kind: str = "mixed"  # `synthetic`: "shapes", "street", or both in turn.
     scene_points: int = 8192  # `synthetic`: points in each cloud.
     topic: str | None = None  # `folder`: the PointCloud2 topic, where a recording has several.
@@ -57,6 +58,12 @@ class DatasetConfig:
             basis(self.axes)
         if self.options and self.name in ours:
             raise SpflowError(f"data.options is for plug-ins. The data set '{self.name}' takes none.")
-        for option, least in {"holdout": 0, "stride": 1, "scenes": 1, "scene_points": 3}.items():
+        for option, least in {
+            "holdout": 0,
+            "generated": 0,
+            "stride": 1,
+            "scenes": 1,
+            "scene_points": 3,
+        }.items():
             if getattr(self, option) < least:
                 raise SpflowError(f"data.{option} is {getattr(self, option)}. It must be {least} or more.")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
+from scipy import ndimage
 
 from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import build_tree, query_tree
@@ -21,7 +22,7 @@ WIDTH, STOREY = 0.6, 2.3  # Metres. Two storeys keep a tree's crown apart from t
 SOURCE_SAMPLES, TARGET_SAMPLES = 8, 16
 SOURCE_PILLARS, TARGET_PILLARS = 96, 160  # In a tile.
 TILE_RADIUS = 12.0  # Metres, at most.
-WELL_INSIDE = 0.3  # Of a pillar's centrality in a tile.
+WELL_INSIDE = 0.3  # Of centrality. Nearer to the rim, a pillar lacks neighbours and partners.
 _FINEST = 0.05  # Metres between samples.
 
 
@@ -41,11 +42,12 @@ class Pillars(NamedTuple):
     heights: Float[HostOrDevice, "*batch p s"]  # Above the ground.
     counts: Float[HostOrDevice, "*batch p s"]
     slopes: Float[HostOrDevice, "*batch p 2"]  # Of the ground there, along x and y.
+    centroids: Float[HostOrDevice, "*batch p 2"]  # Of all its points, from its first sample.
 
     def take(self, tiles: Sequence[Int[np.ndarray, "_"]], size: int) -> "Pillars":
         """The pillars of these tiles one after another, each tile padded with empty ones to `size`."""
         rows = padded(tiles, size)
-        taken = self._make(field[rows].astype(np.float32, copy=False) for field in self)
+        taken = Pillars._make(field[rows].astype(np.float32, copy=False) for field in self)
         taken.counts[(np.arange(size) >= np.array([len(tile) for tile in tiles])[:, None]).ravel()] = 0
         return taken
 
@@ -95,10 +97,12 @@ def make_pillars(
     normals[real], variances[real] = fit_planes(surface, around)
 
     counts = np.bincount(sample_of, minlength=rows.size).reshape(rows.shape)
-    shares = np.stack([np.bincount(sample_of, column, rows.size) for column in sight.T], axis=1)
-    shares = shares.reshape(*rows.shape, 3) / np.maximum(counts, 1)[..., None]
+    seen = np.stack([np.bincount(sample_of, column, rows.size) for column in sight.T], axis=1)
+    shares = seen.reshape(*rows.shape, 3) / np.maximum(counts, 1)[..., None]
     feet = points[rows[:, 0]] - heights[rows[:, :1]] * (0, 0, 1)
-    fields = points[rows], normals, np.sqrt(variances), shares, heights[rows], counts, _slopes(feet, ground)
+    centroids = np.add.reduceat(points[order, :2], starts[:-1]) / np.diff(starts)[:, None] - feet[:, :2]
+    of_samples = points[rows], normals, np.sqrt(variances), shares, heights[rows], counts
+    fields = *of_samples, _slopes(feet, ground), centroids
     return Pillars._make(field.astype(np.float32) for field in fields), rows, sample_of
 
 
@@ -106,11 +110,13 @@ def _slopes(feet: Points, ground: Points) -> Float[np.ndarray, "p 2"]:
     """A plane's fit to the nearest ground. It is level in a direction that a lone scan ring leaves open."""
     if not len(ground):
         return np.zeros((len(feet), 2))
-    patches = voxel_downsample(ground, 1.5)[0]
-    near = patches[query_tree(build_tree(patches), feet, min(12, len(patches)), np.inf)]
+    # Wide enough that a kerb or a camber hardly shows.
+    patches, (places, place_of) = voxel_downsample(ground, 2.0)[0], voxel_downsample(feet, 2.0)
+    near = patches[query_tree(build_tree(patches), places, min(16, len(patches)), np.inf)]
     near -= near.mean(axis=1, keepdims=True)
     moments = near.mT @ near
-    return np.linalg.solve(moments[:, :2, :2] + 3 * np.eye(2), moments[:, :2, 2:])[..., 0].clip(-0.15, 0.15)
+    slopes = np.linalg.solve(moments[:, :2, :2] + 8 * np.eye(2), moments[:, :2, 2:])[..., 0]
+    return slopes.clip(-0.15, 0.15)[place_of]
 
 
 @kernel
@@ -139,8 +145,17 @@ def _farthest_samples(
     return rows, sample_of
 
 
+def clumps(points: Points, width: float) -> Int[np.ndarray, "n"]:
+    """Numbers the groups of points, near the origin, in touching cells of this width, seen from above."""
+    cells = (points[:, :2] // width).astype(int)
+    cells -= cells.min(axis=0, initial=0)
+    grid = np.zeros(cells.max(axis=0, initial=0) + 1, bool)
+    grid[*cells.T] = True
+    return ndimage.label(grid, np.ones((3, 3)))[0][*cells.T]
+
+
 class Cut(NamedTuple):
-    """A tile, as rows of the two scans' pillars, nearest to its seed first."""
+    """A tile, as rows of the two scans' pillars, nearest to its middle first."""
 
     source: Int[np.ndarray, "k"]
     target: Int[np.ndarray, "l"]
@@ -153,39 +168,59 @@ def cut_tiles(source: Pillars, target: Pillars, seeds: Int[np.ndarray, "t"]) -> 
     return [Cut(*_cut(places, goals, seed)) for seed in seeds]
 
 
-def cover(source: Pillars, target: Pillars) -> list[Cut]:
-    """Tiles that have every source pillar well inside one of them. What changed most gets a tile's middle."""
+def cover(source: Pillars, target: Pillars, wanted: Int[np.ndarray, "k"]) -> list[Cut]:
+    """Tiles that have each `wanted` source pillar well inside one of them. Early ones get a tile's middle."""
     places, goals = source.places, target.places
     covered: Bool[np.ndarray, "p"] = np.zeros(len(places), bool)
     tiles = []
-    for seed in np.argsort(-source.change, kind="stable"):
+    for seed in wanted.tolist():
         if not covered[seed]:
             tiles.append(tile := Cut(*_cut(places, goals, seed)))
             covered[tile.source[tile.centrality > WELL_INSIDE]] = True
     return tiles
 
 
+def partition(source: Pillars, target: Pillars) -> list[Cut]:
+    """The fewest tiles that hold each source pillar once: the leaves of a KD-tree. They have no middle."""
+    places, goals = source.places, target.places
+
+    def split(rows: Int[np.ndarray, "k"]) -> list[Cut]:
+        own = places[rows].T.copy()
+        low, high = own.min(axis=1), own.max(axis=1)
+        if len(rows) <= SOURCE_PILLARS:
+            return [Cut(rows, _nearest(goals, low, high, TARGET_PILLARS, np.inf)[0], np.ones(len(rows)))]
+        half = -(-len(rows) // (2 * SOURCE_PILLARS)) * SOURCE_PILLARS
+        rows = rows[np.argpartition(own[(high - low).argmax()], half)]
+        return split(rows[:half]) + split(rows[half:])
+
+    return split(np.arange(len(places)))
+
+
 @kernel
 def _cut(
     places: Float[np.ndarray, "p 2"], goals: Float[np.ndarray, "q 2"], seed: int
 ) -> tuple[Int[np.ndarray, "k"], Int[np.ndarray, "l"], Float[np.ndarray, "k"]]:
-    rows, squared = _nearest(places, places[seed], SOURCE_PILLARS, TILE_RADIUS)
+    middle = places[seed]
+    rows, squared = _nearest(places, middle, middle, SOURCE_PILLARS, TILE_RADIUS)
     rim = WIDTH + (np.sqrt(squared[-1]) if len(rows) == SOURCE_PILLARS else TILE_RADIUS)
-    return rows, _nearest(goals, places[seed], TARGET_PILLARS, np.inf)[0], 1 - squared / rim**2
+    return rows, _nearest(goals, middle, middle, TARGET_PILLARS, np.inf)[0], 1 - squared / rim**2
 
 
 @kernel
 def _nearest(
-    places: Float[np.ndarray, "p 2"], centre: Float[np.ndarray, "2"], most: int, radius: float
+    places: Float[np.ndarray, "p 2"],
+    low: Float[np.ndarray, "2"],
+    high: Float[np.ndarray, "2"],
+    most: int,
+    radius: float,
 ) -> tuple[Int[np.ndarray, "k"], Float[np.ndarray, "k"]]:
-    """At most `most` rows within `radius` of `centre`, nearest first, and their squared distances."""
-    rows, squared, count = np.empty(most + 1, np.int64), np.full(most + 1, radius**2), 0
+    """At most `most` rows within `radius` of a box, nearest first, and their squared distances."""
+    squared, reach = np.empty(len(places), np.float32), 2.0
     for row in range(len(places)):
-        gap = (places[row, 0] - centre[0]) ** 2 + (places[row, 1] - centre[1]) ** 2
-        if gap < squared[most - 1]:
-            slot, count = count, min(count + 1, most)
-            while slot and squared[slot - 1] > gap:
-                rows[slot], squared[slot] = rows[slot - 1], squared[slot - 1]
-                slot -= 1
-            rows[slot], squared[slot] = row, gap
-    return rows[:count], squared[:count]
+        x, y = places[row, 0], places[row, 1]
+        squared[row] = max(low[0] - x, x - high[0], 0) ** 2 + max(low[1] - y, y - high[1], 0) ** 2
+    while reach < radius and (squared < reach**2).sum() < min(most, len(places)):
+        reach *= 1.3  # So that only a few are sorted.
+    rows = np.flatnonzero(squared < min(reach, radius) ** 2)
+    rows = rows[np.argsort(squared[rows])[:most]]
+    return rows, squared[rows]

@@ -12,6 +12,8 @@ from spflow_jax.models.sweep_flow import matching
 from spflow_jax.models.sweep_flow.network import TileFlow
 from spflow_jax.types import HostOrDevice
 
+_NEIGHBOURHOOD = 1.5  # Metres.
+
 
 class TileLabels(NamedTuple):
     """For each source sample: its own flow, its mover (0 for none), and how much it counts."""
@@ -48,7 +50,7 @@ def tile_loss(outputs: dict[str, Any], batch: Batch) -> tuple[Float[Array, ""], 
     scale = jnp.sqrt(_length(labels.flow) + 0.05)
     errors = _length(output.rounds - labels.flow[:, None], 0.005)
     penalties = 0.3 * jnp.log1p(errors / 0.3) / scale[:, None]
-    emphasis = 2.0 ** jnp.arange(errors.shape[1])
+    emphasis = 1.5 ** jnp.arange(errors.shape[1])
     flow = _mean(jnp.einsum("brps,r->bps", penalties, emphasis / emphasis.sum()), weights)
 
     shift = (labels.flow * member[..., None]).sum(axis=2) / (member.sum(axis=2)[..., None] + 1e-6)
@@ -62,12 +64,14 @@ def tile_loss(outputs: dict[str, Any], batch: Batch) -> tuple[Float[Array, ""], 
         (pairs * present[:, None]).sum(axis=-1) / jnp.sqrt(together.sum(axis=-1) + 4), pillar_weights
     )
 
-    balance = (
-        labels.weights
-        * jnp.where(moves, 1 + 8 * jax.lax.rsqrt(size + 10)[..., None], 1)
-        / jnp.where(moves, 2, 1)
-    )
+    # A lone pillar is a pedestrian or a false mover, where one of a hedge or a bus matters little.
+    places = batch.inputs[0].pillars.points[:, :, 0].reshape(*shape[:2], 3)
+    crowd = ((_length(places[:, :, None] - places[:, None]) < _NEIGHBOURHOOD) & present[:, None]).sum(axis=-1)
+    balance = labels.weights * jax.lax.rsqrt(crowd + 1.0)[..., None]
+    balance *= jnp.where(moves, 0.5 + 4 * jax.lax.rsqrt(size + 10)[..., None], 1)
     moving = _mean(sigmoid_binary_cross_entropy(output.moving, moves), balance)
+
+    suspects = _mean(sigmoid_binary_cross_entropy(output.suspects[..., None], moves), balance)
 
     said = output.moving > 0
     metrics = {
@@ -75,8 +79,9 @@ def tile_loss(outputs: dict[str, Any], batch: Batch) -> tuple[Float[Array, ""], 
         "vote_loss": votes,
         "affinity_loss": affinity,
         "moving_loss": moving,
+        "suspect_loss": suspects,
         "relative_error": _mean(errors[:, -1], weights) / (_mean(_length(labels.flow), weights) + 1e-6),
         "recall": _mean(said, weights),
         "false_share": _mean(said, labels.weights * ~moves),
     }
-    return 4 * flow + 0.1 * votes + 0.05 * affinity + 4 * moving, metrics
+    return 4 * flow + 0.1 * votes + 0.05 * affinity + 4 * moving + suspects, metrics

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from spflow_jax.data.catalogue import splits
 from spflow_jax.evaluation.scoring import markdown_table
-from spflow_jax.geometry.pillars import WIDTH
+from spflow_jax.geometry.pillars import WIDTH, clumps
 from spflow_jax.io.atomic import replacing
 from spflow_jax.methods.result import MOVING_SPEED
 from spflow_jax.models.checkpoints.network import SHIPPED_SWEEP_WEIGHTS, Network, read_weights
@@ -138,8 +137,8 @@ def _tallies(pair: LabelledPair, flows: list[Flow]) -> Iterator[Tally]:
         if not np.isfinite(flow).all():
             raise FloatingPointError("the network's predictions are not finite")
         errors = weights * np.linalg.norm(flow - taught, axis=-1)
-        clumps = _clumps(source.points[said])
-        sizes, known = np.bincount(clumps, weights[said]), np.bincount(clumps, (weights * moves)[said])
+        clump_of = clumps(source.points[said], WIDTH)
+        sizes, known = np.bincount(clump_of, weights[said]), np.bincount(clump_of, (weights * moves)[said])
         yield Tally(
             error=errors.sum(),
             mover_error=errors[moves].sum(),
@@ -150,14 +149,6 @@ def _tallies(pair: LabelledPair, flows: list[Flow]) -> Iterator[Tally]:
             mismatch=weights[contested] @ tree.query((source.points + flow)[contested])[0].clip(max=1),
             contested=weights[contested].sum(),
         )
-
-
-def _clumps(points: Float[np.ndarray, "n 3"]) -> np.ndarray:
-    """Numbers the groups of points in touching cells, seen from above."""
-    cells = ((points[:, :2] - points[:, :2].min(axis=0, initial=0)) // WIDTH).astype(int)
-    grid = np.zeros(cells.max(axis=0, initial=0) + 1, bool)
-    grid[*cells.T] = True
-    return ndimage.label(grid, np.ones((3, 3)))[0][*cells.T]
 
 
 def _scores(tallies: list[Tally]) -> dict[str, float]:

@@ -17,6 +17,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from spflow_jax.geometry.pillars import Pillars
+from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.io.cache import cache_folder
 from spflow_jax.io.parallel import usable_cores
 from spflow_jax.logs.fleet import worker_pool
@@ -25,14 +26,17 @@ from spflow_jax.losses.tiles import TileLabels
 from spflow_jax.methods.protocol import ScanMethod, ScanPair, SceneMotion
 from spflow_jax.methods.result import FlowEstimate
 from spflow_jax.methods.rigid.pipeline import rigid_motion
-from spflow_jax.methods.sweep_pair import sweep_pair
+from spflow_jax.methods.rigid.scan import Scan
+from spflow_jax.methods.sweep_pair import SweepPair, sweep_pair
 from spflow_jax.models.sweep_flow.tile import Tile
+from spflow_jax.training.hindsight import Moment, with_hindsight
 from spflow_jax.types import Cloud, valid_rows
 
 _log = logging.getLogger("spflow_jax.datasets")
 
 _FEWEST_WORKERS = 3  # One log keeps two cores busy by itself.
-_VERSION = 1  # Of what is cached. Raise it when pillars, the teacher or generated logs change.
+_LONG_AGO = 10.0  # Seconds.
+_VERSION = 3  # Of what is cached. Raise it when pillars, the teacher or generated logs change.
 
 
 class LabelledPair(NamedTuple):
@@ -80,9 +84,9 @@ class SweepDataset:
         return saved == self.fingerprint
 
 
-def labelled_pairs(drives: Sequence[Drive], axes: str | None) -> list[Path]:
-    """Where the drives' chosen pairs are cached. Logs that are not there yet are labelled first."""
-    stems: list[Path] = []
+def labelled_pairs(drives: Sequence[Drive], axes: str | None) -> list[list[Path]]:
+    """Where each drive's chosen pairs are cached. Logs that are not there yet are labelled first."""
+    stems = []
     folders = [_cache() / f"{drive.content}-{_VERSION}" for drive in drives]
     missing = [(d, folder) for d, folder in zip(drives, folders, strict=True) if _stored(folder) is None]
     with tqdm(
@@ -96,10 +100,11 @@ def labelled_pairs(drives: Sequence[Drive], axes: str | None) -> list[Path]:
                     bar.update(tasks[task])
         for drive, folder in zip(drives, folders, strict=True):
             labelled = _cached(drive, folder, axes, bar.update)
-            stems += [folder / str(number) for number in labelled if number in drive.pairs]
-    if (wanted := sum(len(drive.pairs) for drive in drives)) > len(stems):
+            stems.append([folder / str(number) for number in labelled if number in drive.pairs])
+    wanted, found = sum(len(drive.pairs) for drive in drives), sum(map(len, stems))
+    if wanted > found:
         _log.warning(
-            "Left out %d of %d pairs, whose scans fit poorly or cannot be read.", wanted - len(stems), wanted
+            "Left out %d of %d pairs, whose scans fit poorly or cannot be read.", wanted - found, wanted
         )
     return stems
 
@@ -134,6 +139,20 @@ def _cached(drive: Drive, folder: Path, axes: str | None, tick: Callable[[], obj
 
 
 def _label_log(drive: Drive, folder: Path, axes: str | None, tick: Callable[[], object]) -> list[int]:
+    labelled = []
+    for (number, pair), labels in with_hindsight(_moments(drive, axes, tick)):
+        objects = np.searchsorted(np.union1d(labels.objects, [0]), labels.objects)
+        _write_pair(
+            folder / str(number), LabelledPair(pair.source, pair.target, labels._replace(objects=objects))
+        )
+        labelled.append(number)
+    return labelled
+
+
+def _moments(
+    drive: Drive, axes: str | None, tick: Callable[[], object]
+) -> Iterator[tuple[tuple[int, SweepPair], Moment]]:
+    """The pairs with their numbers. Scans that do not fit each other, as across a gap, teach nothing."""
     numbers: list[int] = []
     solved: list[tuple[ScanPair, SceneMotion]] = []
 
@@ -147,29 +166,29 @@ def _label_log(drive: Drive, folder: Path, axes: str | None, tick: Callable[[], 
         solved.append((pair, rigid_motion.solve(pair)))
         return solved[-1][1]
 
-    labelled = []
+    pose, time = RigidTransform.identity(), 0.0
     for index, (result, _) in enumerate(track_log(scans(), method=ScanMethod(solve), axes=axes)):
-        pair = _labelled_pair(*solved.pop(0), result)
-        if pair is not None and numbers[index + 1] == numbers[index] + 1:
-            _write_pair(folder / str(numbers[index]), pair)
-            labelled.append(numbers[index])
+        given, motion = solved.pop(0)
+        source, (target, dt, _) = given.source, given.witnesses[0]
+        usable = not result.poor_fit and numbers[index + 1] == numbers[index] + 1
+        if usable and (pair := sweep_pair(source, target, motion.ego, dt)):
+            labels = _labels(pair, source, motion, result)
+            yield (
+                (numbers[index], pair),
+                Moment(pair.source.pillars, labels, pose @ pair.level.inverse(), time, dt),
+            )
+        # No mover is carried over a step whose ego motion is unknown.
+        pose, time = pose @ motion.ego.inverse(), time + dt + _LONG_AGO * result.poor_fit
         tick()
-    return labelled
 
 
-def _labelled_pair(scans: ScanPair, motion: SceneMotion, result: FlowEstimate) -> LabelledPair | None:
-    """Scans that do not fit each other, as across a gap in a log, teach nothing."""
-    source, (target, dt, _) = scans.source, scans.witnesses[0]
-    pair = None if result.poor_fit else sweep_pair(source, target, motion.ego, dt)
-    if pair is None:
-        return None
+def _labels(pair: SweepPair, source: Scan, motion: SceneMotion, result: FlowEstimate) -> TileLabels:
     point_of = np.zeros(len(source.non_ground), int)
     point_of[source.voxels] = np.arange(len(source.voxels))
     rows = point_of[pair.surfels]
     ids = result.object_id[rows]
-    objects = np.searchsorted(np.union1d(ids.clip(0), [0]), ids)
-    flow = motion.residual[rows] @ motion.ego.rotation @ pair.level.rotation.T * (objects > 0)[..., None]
-    return LabelledPair(pair.source, pair.target, TileLabels(flow, objects, ids >= 0))
+    flow = motion.residual[rows] @ motion.ego.rotation @ pair.level.rotation.T
+    return TileLabels(flow * (ids > 0)[..., None], ids.clip(0), ids >= 0)
 
 
 def _write_pair(stem: Path, pair: LabelledPair) -> None:

@@ -77,6 +77,7 @@ def tile_example(
             heights=size * old.heights + lift,
             counts=old.counts * kept,
             slopes=old.slopes @ turn[:2, :2],
+            centroids=old.centroids @ (size * turn[:2, :2]),
         )
         return Tile(new, size * tile.sensor @ turn[:2, :2], tile.time)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from spflow_jax.geometry.pillars import SOURCE_PILLARS, STOREY, WIDTH, cover, make_pillars
+from spflow_jax.geometry.pillars import SOURCE_PILLARS, STOREY, WIDTH, cover, make_pillars, partition
 
 NO_GROUND = np.zeros((0, 3))
 
@@ -22,6 +22,8 @@ def test_each_point_counts_once_for_the_nearest_sample_of_its_own_pillar(scatter
     gaps = np.linalg.norm(points[rows[sample_of // 8]] - points[:, None], axis=-1)
     np.testing.assert_allclose(gaps[np.arange(len(points)), sample_of % 8], gaps.min(axis=1))
     np.testing.assert_allclose(np.einsum("ps,psk->k", pillars.counts, pillars.sight), sight.sum(0), rtol=1e-4)
+    centroids = [points[sample_of // 8 == pillar, :2].mean(axis=0) for pillar in range(len(rows))]
+    np.testing.assert_allclose(pillars.places + pillars.centroids, centroids, atol=1e-5)
 
 
 def test_a_dense_patch_does_not_take_the_samples_of_a_sparse_one():
@@ -45,7 +47,23 @@ def test_a_walls_normal_and_the_slope_of_the_ground_beside_it():
 def test_tiles_hold_every_pillar_away_from_their_rim(scattered):
     pillars = scattered[2]
     best = np.zeros(len(pillars.counts))
-    for rows, _, centrality in (tiles := cover(pillars, pillars)):
+    for rows, _, centrality in (tiles := cover(pillars, pillars, np.arange(len(best)))):
         best[rows] = np.maximum(best[rows], centrality)
     assert best.min() > 0.3
     assert len(tiles) < 4 * len(best) / SOURCE_PILLARS
+
+
+def test_a_tile_holds_the_pillars_that_a_kd_tree_finds_nearest(scattered):
+    pillars = scattered[2]
+    (tile,) = cover(pillars, pillars, np.array([17]))
+    for rows in (tile.source, tile.target):
+        expected = KDTree(pillars.places).query(pillars.places[17], len(rows))[1]
+        np.testing.assert_array_equal(rows, expected)
+
+
+def test_a_partition_holds_each_pillar_once_in_the_fewest_tiles_with_its_partners(scattered):
+    pillars = scattered[2]
+    tiles, count = partition(pillars, pillars), len(pillars.counts)
+    np.testing.assert_array_equal(np.sort(np.concatenate([tile.source for tile in tiles])), np.arange(count))
+    assert len(tiles) == -(-count // SOURCE_PILLARS)
+    assert all(set(tile.source) < set(tile.target) for tile in tiles)

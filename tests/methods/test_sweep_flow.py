@@ -63,3 +63,12 @@ def test_flying_shapes_go_to_flownet3d():
         estimate(source, target, "network", path, axes="flu") for path in (None, SHIPPED_WEIGHTS)
     )
     np.testing.assert_array_equal(chosen.flow, named.flow)
+
+
+def test_real_traffic_is_found(real_data):
+    log = real_data / "logs" / "kitti_0005"
+    scans = sorted((log / "scans").iterdir())[4:6]
+    result, truth = estimate(*scans, "network"), np.load(log / "truth" / f"{scans[0].stem}.npz")
+    own, known = np.linalg.norm(truth["residual_flow"], axis=1), truth["valid"] & ~truth["ground"]
+    error = np.linalg.norm(np.nan_to_num(result.residual_flow) - truth["residual_flow"], axis=1)
+    assert error[known].sum() < 0.2 * own[known].sum()

@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 
 from spflow_jax.geometry.pillars import make_pillars
 from spflow_jax.models.sweep_flow import matching
+from spflow_jax.models.sweep_flow.tile import Tile, TileGeometry
 
 
 def pillars_of(points, samples):
@@ -64,7 +65,24 @@ def test_least_squares_find_each_groups_motion_from_planes_alone_and_on_a_slope(
     motions, _ = jax.jit(matching.fit_motions)(
         *((group[:, None] == group) * 1.0, offsets, centres),
         *(goals, normals, np.tile(slope, (40, 1)), np.tile([1.0, 0], (40, 8, 1))),
-        *(np.zeros((40, 3)), np.zeros((40, 2))),
+        *(np.zeros((40, 2)), np.zeros((40, 2))),
     )
     np.testing.assert_allclose(motions[:, :2], flow(centres[:, None])[:, 0], atol=0.01)
     np.testing.assert_allclose(motions[:, 2], turn, atol=0.002)
+
+
+def test_drift_is_each_groups_shift_of_centroid_whatever_its_first_guess():
+    rng = np.random.default_rng(0)
+    before, after = (rng.normal((0, 0, 1), (0.12, 0.12, 0.3), (2, 300, 3)) for _ in range(2))
+    before[1] += (3, 1, 0)
+    after += np.array([[0.14, 0, 0], [3, 0.2, 0]])[:, None]
+    source, target = (pillars_of(np.vstack(walkers), size) for walkers, size in ((before, 8), (after, 16)))
+    group = (source.places[:, 0] > 1.5).astype(int)
+
+    @jax.jit
+    def drift(guesses):
+        tile = TileGeometry(Tile(source, np.zeros(2), 0.0), Tile(target, np.zeros(2), 0.1))
+        return tile.drift(guesses, (group[:, None] == group) * 1.0)[0]
+
+    expected = (after.mean(axis=1) - before.mean(axis=1))[group, :2]
+    np.testing.assert_allclose(drift(np.array([[0, 0, 0], [0.1, -0.7, 0]])[group]), expected, atol=0.005)

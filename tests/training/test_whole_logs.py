@@ -63,6 +63,15 @@ def test_a_log_is_labelled_once_wherever_it_lies_and_again_if_its_cache_is_damag
     assert builds == [1]
 
 
+def test_generated_logs_join_training_but_never_stand_in_for_the_users(log, tmp_path):
+    found = Sweeps.find_splits(DatasetConfig("sweeps", str(log), holdout=1, generated=2))
+    assert [len(found[split]) for split in ("train", "validation")] == [3, 1]
+    for index in range(3):
+        np.save(tmp_path / f"{index}.npy", np.random.default_rng(index).uniform(-30, 30, (2000, 3)))
+    with pytest.raises(SpflowError, match="could label no pair"):
+        load_dataset(DatasetConfig("sweeps", str(tmp_path), teacher="rigid", generated=1), "train")
+
+
 def test_a_damaged_scan_costs_only_its_own_two_pairs(log, tmp_path, caplog):
     (shutil.copytree(log, tmp_path / "log") / "2.npy").write_bytes(b"broken")
     assert [stem.name for stem in dataset_of(tmp_path / "log").stems] == ["0", "3", "4", "5"]
@@ -73,7 +82,7 @@ def test_labels_of_augmented_tiles_carry_movers_onto_the_target(log):
     dataset, gaps = dataset_of(log), []
     for seed in range(12):
         tile = tile_example(
-            dataset[seed % len(dataset)], np.random.default_rng(seed), tiles=1, movers=1, zoom=0.15
+            dataset[seed % len(dataset)], np.random.default_rng(seed), tiles=2, movers=1, zoom=0.15
         )
         moves = tile.labels.any(axis=1) & (flattened(tile.extras.weights[..., None])[:, 0] > 0)
         start, flow = tile.source.points[moves, None], tile.labels[moves, None]
@@ -99,6 +108,7 @@ def test_the_papers_loop_trains_the_same_network_and_sees_no_teacher(log):
 def test_improved_tunes_the_shipped_network_and_ends_with_a_report(log, tmp_path, capsys):
     run = tmp_path / "run"
     settings = [f"data.raw={log}", f"output={run}", "train.steps=2", "train.batch_size=2"]
+    settings.append("data.generated=0")
     assert main(["train", "--config", "improved", *settings]) == 0
     report = (run / "report.md").read_text()
     assert report in capsys.readouterr().out

@@ -129,6 +129,7 @@ class Match(NamedTuple):
     misfit: Float[Array, "p s"]
     hidden: Float[Array, "p s c"]
     heading: Float[Array, "p 2"]
+    drift: Float[Array, "p 2"]
     news: Float[Array, "p d"]
 
 
@@ -137,7 +138,7 @@ class Matching(nn.Module):
 
     @nn.compact
     def __call__(
-        self, tile: TileGeometry, samples: Array, state: Array, motions: Array, at_rest: Array
+        self, tile: TileGeometry, samples: Array, state: Array, group: Group, motions: Array, at_rest: Array
     ) -> Match:
         width = samples.shape[-1]
         goals, normals, misfit, features = tile.match(motions)
@@ -157,12 +158,13 @@ class Matching(nn.Module):
             soft(length(motions[:, :2] - tile.travel), 0.2),
             jnp.abs(soft(dot(heading, tile.travel), 0.3)),
         )
-        news = jnp.concatenate([tile.mean(hidden), 5 * tile.mean(gain[..., None]), 3 * pace - 1], axis=-1)
-        return Match(goals, normals, misfit, hidden, heading, news)
+        drift, agreement = tile.drift(motions, group.affinity)
+        news = jnp.hstack([tile.mean(hidden), 5 * tile.mean(gain[..., None]), 3 * pace - 1, agreement])
+        return Match(goals, normals, misfit, hidden, heading, drift, news)
 
 
 class Fit(nn.Module):
-    """One round of least squares, with learned weights and damping."""
+    """One round of least squares, with learned weights for the matches, the drift and staying put."""
 
     @nn.compact
     def __call__(
@@ -170,16 +172,23 @@ class Fit(nn.Module):
     ) -> tuple[Array, Array]:
         trust = nn.Dense(2, kernel_init=nn.initializers.zeros)(match.hidden) + jnp.array([1.0, -2.0])
         weights = _positive(trust - 2 * match.misfit[..., None]) * tile.real[..., None]
-        damping = _positive(nn.Dense(2, kernel_init=nn.initializers.zeros)(nn.LayerNorm()(state)))
+        hidden = nn.relu(nn.Dense(32)(jnp.hstack([nn.LayerNorm()(state), match.news, group.shape])))
+        hold, pull, stiffness = _positive(
+            nn.Dense(3, kernel_init=nn.initializers.zeros)(group.mean(hidden))
+        ).T
+        hold, pull = 0.3 * hold[:, None], 4 * pull[:, None]
+        anchors = (hold * motions[:, :2] + pull * match.drift) / (hold + pull)
         return matching.fit_motions(
             *(group.affinity, tile.offsets, tile.centres[:, :2]),
             *(match.goals, match.normals, tile.source.slopes, weights),
-            *(motions, damping * jnp.array([0.3, 20])),
+            *(anchors, jnp.hstack([hold + pull, 20 * stiffness[:, None]])),
         )
 
 
 class Verdict(nn.Module):
-    """The logit that each sample moves, from how well the final motion fits and how settled it is."""
+    """The logit that each sample moves, from how well the motion fits and how settled it is; and a last
+    correction to the motion, for what is known of speeds and of things that move along their length.
+    """
 
     @nn.compact
     def __call__(
@@ -191,7 +200,7 @@ class Verdict(nn.Module):
         match: Match,
         information: Array,
         last_step: Array,
-    ) -> Float[Array, "p s"]:
+    ) -> tuple[Float[Array, "p s"], Float[Array, "p 3"]]:
         support = jnp.log1p(jnp.abs(along(stop_gradient(information), match.heading))) / 2
         lengthwise = 2 * along(group.scatter, match.heading)
         dissent = length(motions[:, :2] - stop_gradient(group.mean(motions[:, :2])))
@@ -199,7 +208,13 @@ class Verdict(nn.Module):
         state = Update()(tile, state, group, match.news, doubts)
         state, width = nn.LayerNorm()(Update()(tile, state, group)), match.hidden.shape[-1]
         detail = nn.relu(nn.Dense(width)(match.hidden) + nn.Dense(width)(state)[:, None])
-        return nn.Dense(1)(state) + nn.Dense(1)(detail)[..., 0] - 2
+        moving = nn.Dense(1)(state) + nn.Dense(1)(detail)[..., 0] - 2
+
+        gains = jnp.tanh(group.mean(nn.Dense(3, kernel_init=nn.initializers.zeros)(state)) / 4)
+        (x, y, turn), (xx, xy, yy) = motions.T, group.scatter.T
+        stretched = stacked((xx - 0.5) * x + xy * y, xy * x + (yy - 0.5) * y, 0.0)
+        scaled = stacked(gains[:, 0] * x, gains[:, 0] * y, gains[:, 1] * turn)
+        return moving, motions + scaled + gains[:, 2:] * stretched
 
 
 def _positive(logarithm: Array) -> Array:

@@ -117,14 +117,14 @@ def fit_motions(
     normals: Float[Array, "p s 3"],
     slopes: Float[Array, "p 2"],
     weights: Float[Array, "p s 2"],
-    motions: Float[Array, "p 3"],
+    anchors: Float[Array, "p 2"],
     damping: Float[Array, "p 2"],
 ) -> tuple[Float[Array, "p 3"], Float[Array, "p 3"]]:
     """Each pillar's shift in x and y and its turn, by least squares over the pillars that it has affinity to.
 
     A sample lies at `offsets` from its pillar's centre and asks for the flow `goals`: along its partner's
     normal with the first of `weights`, and in both directions with the second. `damping` holds the shift at
-    `motions` and the turn at zero. Motion follows the ground's `slopes`.
+    `anchors` and the turn at zero. Motion follows the ground's `slopes`.
     Also returns the xx, xy and yy of the information on the shift.
     """
     x, y = (offsets[..., axis] + centres[:, None, axis] for axis in (0, 1))
@@ -150,7 +150,7 @@ def fit_motions(
 
     hold, tt = damping[:, 0] + 1e-3 * (xx + yy), jnp.maximum(tt, 0) + damping[:, 1] + 0.05 * (xx + yy)
     xx, xy, yy = xx + hold - xt * xt / tt, xy - xt * yt / tt, yy + hold - yt * yt / tt
-    bx, by = bx + hold * motions[:, 0] - xt * bt / tt, by + hold * motions[:, 1] - yt * bt / tt
+    bx, by = bx + hold * anchors[:, 0] - xt * bt / tt, by + hold * anchors[:, 1] - yt * bt / tt
     determinant = xx * yy - xy * xy
     dx, dy = (yy * bx - xy * by) / determinant, (xx * by - xy * bx) / determinant
     return jnp.stack([dx, dy, (bt - xt * dx - yt * dy) / tt], axis=1), information

@@ -31,6 +31,7 @@ from spflow_jax.types import HostOrDevice
 class TileFlow(NamedTuple):
     """What the network finds for a tile's `p` source pillars of `s` samples. All but `rounds` are logits."""
 
+    suspects: Float[Array, "*batch p"]  # That a pillar moves, from the first layers alone.
     moving: Float[Array, "*batch p s"]
     rounds: Float[Array, "*batch rounds p s 3"]  # A sample's own flow if it moves, after each round.
     shifts: Float[Array, "*batch p shifts"]  # Of `matching.SHIFTS`.
@@ -44,12 +45,14 @@ class SweepFlow(nn.Module):
         width, sample_width: How many features a pillar and a sample have.
         rounds: Of matching and least squares, after the vote.
         threshold: The logit above which a sample moves. Training sees far more movers than a sweep holds.
+        suspicion: The first layers' logit above which a pillar is worth the other layers, at prediction.
     """
 
     width: int = 48
     sample_width: int = 16
     rounds: int = 3
-    threshold: float = 1.5
+    threshold: float = 0.5
+    suspicion: float = -2.0
 
     @nn.compact
     def __call__(
@@ -96,21 +99,25 @@ class _OneTile(nn.Module):
     @nn.compact
     def __call__(self, source: Tile, target: Tile) -> TileFlow:
         tile = TileGeometry(source, target)
-        _, _, at_rest, features = tile.match(jnp.zeros_like(tile.centres))
+        rest = jnp.zeros_like(tile.centres)
+        _, _, at_rest, features = tile.match(rest)
         samples, state = Encoder(self.width, self.sample_width)(tile, features)
-        state = Update()(tile, state, Grouping()(tile, state))
+        neighbours = Grouping()(tile, state)
+        state = Update()(tile, state, neighbours, tile.drift(rest, neighbours.affinity)[1])
+        state = Update()(tile, state, neighbours)
+        suspects = nn.Dense(1)(nn.LayerNorm()(state))[:, 0] - 2
 
         voters = Grouping()(tile, state)
         shifts, motions, peak = Voting()(tile, state, voters)
         state = Update()(tile, state, voters, peak)
-        match = Matching()(tile, samples, state, motions, at_rest)
+        match = Matching()(tile, samples, state, voters, motions, at_rest)
         state = Update()(tile, state, voters, match.news)
         group = Grouping()(tile, state, motions)
 
         def refine(_: nn.Module, before: tuple[Array, Match], __: None) -> tuple[Any, Any]:
             fitted, information = Fit(name="fit")(tile, state, group, *before)
             motions = stop_gradient(fitted)
-            match = Matching(name="rematch")(tile, samples, state, motions, at_rest)
+            match = Matching(name="rematch")(tile, samples, state, group, motions, at_rest)
             return (motions, match), (tile.flow(fitted), information, length(motions - before[0]))
 
         repeat = nn.scan(
@@ -118,5 +125,6 @@ class _OneTile(nn.Module):
         )
         (motions, match), (rounds, information, steps) = repeat(self, (motions, match), None)
 
-        moving = Verdict()(tile, state, group, motions, match, information[-1], steps[-1])
-        return TileFlow(moving, rounds, shifts, jnp.stack([voters.logits, group.logits]))
+        moving, motions = Verdict()(tile, state, group, motions, match, information[-1], steps[-1])
+        rounds = jnp.concatenate([rounds, tile.flow(motions)[None]])
+        return TileFlow(suspects, moving, rounds, shifts, jnp.stack([voters.logits, group.logits]))

@@ -1,16 +1,16 @@
 """SweepFlow on a whole pair of sweeps, tile by tile."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from spflow_jax.geometry.pillars import SOURCE_PILLARS, TARGET_PILLARS, Cut, cover
-from spflow_jax.geometry.threads import together
+from spflow_jax.geometry.pillars import SOURCE_PILLARS, TARGET_PILLARS, WELL_INSIDE, Cut, cover, partition
+from spflow_jax.geometry.threads import map_together
 from spflow_jax.models.protocol import Variables
 from spflow_jax.models.sweep_flow.network import SweepFlow, flattened
 from spflow_jax.models.sweep_flow.tile import Tile
@@ -34,31 +34,47 @@ def gather(source: Tile, target: Tile, cuts: Sequence[Cut]) -> tuple[Tile, Tile]
 
 
 def predict(module: SweepFlow, variables: Variables, source: Tile, target: Tile) -> Prediction:
-    """A whole sweep's motion. A pillar's tiles decide together whether it moves, and its best one how."""
-    cuts, shape = cover(source.pillars, target.pillars), source.pillars.counts.shape
+    """A whole sweep's motion. The first layers see every pillar, and the rest only tiles around suspects.
 
-    def run(start: int) -> list[tuple[Cut, np.ndarray, np.ndarray]]:
-        chosen = cuts[start : start + _TILES_AT_ONCE]
-        inputs = gather(source, target, (chosen * _TILES_AT_ONCE)[:_TILES_AT_ONCE])
-        return list(zip(chosen, *map(np.asarray, _apply(module, variables, inputs)), strict=False))
+    A pillar's tiles decide together whether it moves, and its best one how.
+    """
 
-    # A tile's operations are too small for XLA to share out between cores.
-    starts = range(0, len(cuts), _TILES_AT_ONCE)
-    halves = together(lambda: list(map(run, starts[::2])), lambda: list(map(run, starts[1::2])))
+    def run(cuts: list[Cut], fields: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
+        """Each cut, with its share of these fields of `TileFlow`."""
+
+        def some(start: int) -> list[tuple[Any, ...]]:
+            chosen = cuts[start : start + _TILES_AT_ONCE]
+            inputs = gather(source, target, (chosen * _TILES_AT_ONCE)[:_TILES_AT_ONCE])
+            return list(
+                zip(chosen, *map(np.asarray, _apply(module, fields, variables, inputs)), strict=False)
+            )
+
+        # A tile's operations are too small for XLA to share out between cores.
+        return chain(*map_together(some, range(0, len(cuts), _TILES_AT_ONCE)))
+
+    shape = source.pillars.counts.shape
+    suspicion = np.empty(shape[0])
+    for cut, logits in run(partition(source.pillars, target.pillars), ("suspects",)):
+        suspicion[cut.source] = logits[: len(cut.source)]
+    suspects = np.argsort(-suspicion, kind="stable")[: (suspicion > module.suspicion).sum()]
+
     flow, logits, best, total = np.zeros((*shape, 3)), np.zeros(shape), np.zeros(shape[0]), np.zeros(shape[0])
-    for (rows, _, centrality), motion, moving in chain(*halves[0], *halves[1]):
-        weights = centrality**2
+    for cut, rounds, moving in run(cover(source.pillars, target.pillars, suspects), ("rounds", "moving")):
+        rows, weights = cut.source, cut.centrality**2
         better = weights > best[rows]
-        flow[rows[better]], best[rows[better]] = motion[: len(rows)][better], weights[better]
+        flow[rows[better]], best[rows[better]] = rounds[-1, : len(rows)][better], weights[better]
         logits[rows] += weights[:, None] * moving[: len(rows)]
         total[rows] += weights
-    logits = np.where(total[:, None] > 0, logits / np.maximum(total, 1e-9)[:, None], -np.inf)
+    logits = np.where(best[:, None] > WELL_INSIDE**2, logits / np.maximum(total, 1e-9)[:, None], -np.inf)
     return Prediction(flow * (logits > module.threshold)[..., None], logits)
 
 
-@partial(jax.jit, static_argnums=0)
-def _apply(module: SweepFlow, variables: Variables, inputs: tuple[Tile, Tile]) -> tuple[Array, Array]:
+@partial(jax.jit, static_argnums=(0, 1))
+def _apply(
+    module: SweepFlow, fields: tuple[str, ...], variables: Variables, inputs: tuple[Tile, Tile]
+) -> list[Array]:
+    """These fields of `TileFlow`. The compiler drops the layers that they do not need."""
     inputs = jax.tree.map(lambda array: array[None], inputs)
     outputs = module.apply(variables, *(flattened(tile.pillars.points) for tile in inputs), inputs=inputs)
     assert isinstance(outputs, dict)
-    return outputs["tiles"].rounds[:, -1], outputs["tiles"].moving
+    return [getattr(outputs["tiles"], field) for field in fields]

@@ -5,6 +5,7 @@ from operator import add
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from spflow_jax.geometry.pillars import Pillars
@@ -12,6 +13,7 @@ from spflow_jax.models.sweep_flow import matching
 from spflow_jax.types import HostOrDevice
 
 _FAR = 100.0  # Metres. Where padding is put, so that nothing matches it.
+_UNCLAIMED = 0.002  # As strong as the claim of a source pillar 0.85 m away.
 _LINKS = (0.85, 1.5)  # Metres between the centres of linked pillars.
 
 
@@ -52,6 +54,12 @@ def along(moments: Float[Array, "*rows 3"], direction: Float[Array, "*rows 2"]) 
     return moments[..., 0] * x * x + 2 * moments[..., 1] * x * y + moments[..., 2] * y * y
 
 
+def _moments(pillars: Pillars) -> Float[Array, "p 3"]:
+    """The count of each pillar's points, and the sums of their x and y."""
+    x, y = (pillars.points[:, 0, :2] + pillars.centroids).T
+    return pillars.counts.sum(axis=1, keepdims=True) * stacked(1.0, x, y)
+
+
 class TileGeometry:
     """A tile about its own middle, and the geometry that every layer shares."""
 
@@ -76,6 +84,8 @@ class TileGeometry:
         self.goal_centres = jnp.where(seen[:, 0], total, _FAR)
         fields = self.goals, self.target.normals, self.target.spreads, self.target.sight
         self.table = jnp.concatenate(fields, axis=-1).reshape(-1, 12)
+
+        self.moments, self.goal_moments = map(_moments, (self.source, self.target))
 
         gaps = self.centres[:, None] - self.centres
         self.distance = length(gaps * jnp.array([1, 1, 0.4]))
@@ -114,6 +124,33 @@ class TileGeometry:
             *(soft(spreads[..., 0], 0.03), soft(spreads[..., 1], 0.1), *jnp.moveaxis(sight, -1, 0)),
         )
         return moved + gap - self.source.points, normals, misfit, 3 * features - 1
+
+    def drift(
+        self, motions: Float[Array, "p 3"], affinity: Float[Array, "p p"]
+    ) -> tuple[Float[Array, "p 2"], Float[Array, "p c"]]:
+        """From the centroid of each pillar's group to that of the pillars where it lands; and features.
+
+        A walker changes shape and has few samples to match, but its centroid counts every point.
+        """
+        landed = self.centres + motions * jnp.array([1, 1, 0])
+        x, y, z = (self.goal_centres[:, axis] - landed[:, axis, None] for axis in range(3))
+        claims = self.present[:, None] / (1 + (x * x + y * y + 0.1 * z * z) / 0.2) ** 4
+        claims /= claims.sum(axis=0) + _UNCLAIMED
+        claimed = jnp.matmul(claims, self.goal_moments, precision="highest")
+        # Where nothing is claimed, the drift is the motion.
+        moved = self.moments + jnp.pad(self.moments[:, :1] * motions[:, :2], ((0, 0), (1, 0)))
+        sums = jnp.matmul(affinity, jnp.hstack([self.moments, claimed + 0.01 * moved]), precision="highest")
+        (before, start), (after, end) = (
+            (part[:, 0], part[:, 1:] / (part[:, :1] + 1e-6)) for part in jnp.hsplit(sums, 2)
+        )
+        drift = jnp.clip(end - start - motions[:, :2], -0.5, 0.5) + motions[:, :2]
+        miss = length(drift - motions[:, :2])
+        features = stacked(
+            *(soft(miss, 0.05), soft(miss, 1) / (soft(miss, 1) + soft(length(motions[:, :2]), 1))),
+            *(soft(length(drift) / self.dt, 1), soft(jnp.abs(dot(drift, self.ray)) / self.dt, 1)),
+            *(soft(jnp.abs(after - before) / (after + before + 1), 0.1), soft(before, 60)),
+        )
+        return drift, stop_gradient(3 * features - 1)
 
     def appearance(self) -> Float[Array, "p s c"]:
         """Features of each source sample that need no match."""
