@@ -50,7 +50,8 @@ def read_pair(arguments: Namespace) -> list["Cloud"]:
     from spflow_jax.io.clouds import read_cloud
 
     refuse(arguments, "topic", "is for a recording, not for two scans.")
-    return [read_cloud(path, columns=arguments.columns) for path in (arguments.source, arguments.target)]
+    paths = arguments.source, arguments.target
+    return [read_cloud(path, columns=arguments.columns, scale=arguments.scale or 1.0) for path in paths]
 
 
 def estimate_files(arguments: Namespace) -> tuple["Cloud", "Cloud", "FlowEstimate"]:

@@ -70,6 +70,7 @@ def estimate_log(
         "topic": topic,
         "poses": anywhere(poses),
         "columns": columns,
+        "scale": options.get("scale") or 1.0,
     }
     settings = Settings(estimating | options, reading, format)
     settings.check()

@@ -26,7 +26,7 @@ class Settings:
 
     @property
     def scale(self) -> float:
-        return self.estimating.get("scale") or 1.0
+        return self.reading["scale"]
 
     def check(self) -> None:
         """A wrong option stops the run at once, before any file is touched."""

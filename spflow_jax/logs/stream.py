@@ -75,7 +75,7 @@ class Stream:
             time = window.sweeps[-1].time + self._dt if window.sweeps else 0.0
         if not np.isfinite(time):
             raise SpflowError(f"The scan's time is {time}. Give its time stamp in seconds.")
-        sweep = window.prepare(usable_cloud(scan, "The scan"), float(time))
+        sweep = window.prepare(usable_cloud(scan, "The scan", window.scale), float(time))
         if window.sweeps:
             before = (window.links[-1].ego, window.links[-1].dt) if window.links else self._before
             known = placed.inverse() @ self._pose if placed and self._pose else self._known

@@ -72,7 +72,8 @@ def estimate(
 def _solve(
     window: Window, source: CloudLike, target: CloudLike, dt: float, *motions: RigidTransform | None
 ) -> FlowEstimate:
-    first, second = usable_cloud(source, "The source"), usable_cloud(target, "The target")
+    first = usable_cloud(source, "The source", window.scale)
+    second = usable_cloud(target, "The target", window.scale)
     window.frame_for(first)
     sweeps = together(lambda: window.prepare(first, 0.0), lambda: window.prepare(second, dt))
     window.sweeps += sweeps
@@ -95,9 +96,9 @@ def load_method(
     return flow
 
 
-def usable_cloud(given: CloudLike, name: str) -> Cloud:
+def usable_cloud(given: CloudLike, name: str, scale: float) -> Cloud:
     """The checked cloud, which has at least one valid row. Messages call it `name`."""
-    cloud = as_cloud(given, name)
+    cloud = as_cloud(given, name, scale=scale)
     if not (valid_rows(cloud.points[:64]).any() or valid_rows(cloud.points).any()):
         place = f" {given}" if isinstance(given, str | os.PathLike) else ""
         kind = " with finite coordinates other than 0 0 0" if len(cloud.points) else ""

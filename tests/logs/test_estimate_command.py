@@ -8,7 +8,7 @@ import pytest
 import trimesh
 from known_logs import contents, spflow
 
-from spflow_jax import estimate, read_cloud
+from spflow_jax import SpflowError, estimate, read_cloud
 from spflow_jax.data.synthetic import make_scene
 from spflow_jax.logs import run
 
@@ -96,6 +96,17 @@ def test_bad_input_gets_one_message_and_changes_nothing(slide, tmp_path, monkeyp
     [message] = capsys.readouterr().err.splitlines()
     assert cause in message
     assert (contents(tmp_path), contents(slide)) == before
+
+
+def test_a_scale_is_refused_for_files_that_state_their_unit(slide, tmp_path, capsys):
+    scans = [tmp_path / f"{name}.txt" for name in NAMES[:2]]
+    for scan in scans:
+        np.savetxt(scan, 1000 * np.load(slide / f"{scan.stem}.npy"), header="x (mm), y (mm), z (mm)")
+    for words in (("estimate", *scans, "-o", "flow.npz"), ("estimate", tmp_path, "-o", "flows")):
+        assert spflow(*words[:-1], tmp_path / words[-1], "--scale", 0.001) == 1
+        assert "Leave out the scale" in capsys.readouterr().err
+    with pytest.raises(SpflowError, match="Leave out the scale"):
+        estimate(*scans, scale=0.001)
 
 
 def test_a_missing_scan_is_bridged_and_the_log_runs_in_natural_order(slide, tmp_path):
