@@ -9,6 +9,7 @@ from spflow_jax.types import valid_rows
 PROJECT_REMEDY = "Project the points to metres first, for example to UTM with pyproj or PDAL."
 # From here on float32 moves in steps of 1.6 cm or more.
 _COARSE = 2.0**17
+_FINEST_RASTER = 0.25
 _SAMPLE = 2048
 _FEWEST = 8  # Fewer points or values can look like anything.
 
@@ -34,7 +35,7 @@ def check_coordinates(points: Float[np.ndarray, "n 3"]) -> None:
     far = int(centre.argmax())
     # Millimetres reach such values too, but then the cloud is about as wide as it is far.
     is_map = centre[far] > max(_COARSE, 50 * spans.max())
-    if is_map and (points.itemsize < 8 or _was_float32(sample[:, far], sample[:, int(far == 0)])):
+    if is_map and (points.itemsize < 8 or _was_float32(sample, far)):
         raise SpflowError(
             f"its map coordinates have been rounded to float32, which near {centre[far]:,.0f} moves in steps "
             f"of {np.spacing(np.float32(centre[far])):.2g}. Export them again as float64, or subtract one "
@@ -50,9 +51,12 @@ def _is_geographic(centre: Float[np.ndarray, "3"], spans: Float[np.ndarray, "3"]
     return bool(height > 1000 * width or (width < 0.02 and centre[:2].max() > 2000 * width))
 
 
-def _was_float32(far: Float[np.ndarray, "n"], other: Float[np.ndarray, "n"]) -> bool:
-    """Rounding leaves the larger coordinate on a coarser grid than the other, which a raster does not."""
-    if (far != far.astype(np.float32)).any() or len(np.unique(far)) < _FEWEST:
+def _was_float32(points: Float[np.ndarray, "n 3"], far: int) -> bool:
+    """Whether the axis `far` holds only float32 values, and not because the points are a raster's."""
+    values = points[:, far]
+    if (values != values.astype(np.float32)).any() or len(np.unique(values)) < _FEWEST:
         return False
-    coarse, fine = (np.gcd.reduce(np.rint(1024 * (axis - axis[0])).astype(np.int64)) for axis in (far, other))
-    return bool(coarse >= 4 * fine > 0)
+    steps = np.gcd.reduce(np.rint(1024 * (points - points[0])).astype(np.int64)) / 1024
+    # A raster is level, and has about the same round step both ways.
+    is_level = np.abs(points[0, 2]) < _COARSE
+    return not (is_level and steps[far] >= _FINEST_RASTER and not steps[far] >= 4 * steps[int(far == 0)] > 0)

@@ -19,6 +19,8 @@ _GROUPED = re.compile(r"[-+]?\d{1,3}([,'’\s]\d{3})+(\.\d*)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _LEAD_IN = re.compile(r"^\s*(#+|//|%)?\s*([a-z ]{3,20}[:=]\s+)?", re.IGNORECASE)
+# Between blanks, a unit in brackets or the end of "Point ID" would pass for a column.
+_SECOND_WORD = re.compile(r"\s*[(\[].*?[)\]]|\b(point|pt) (id|no|nr|number|name)\b", re.IGNORECASE)
 _LONGEST_HEADING = 4000
 # Words that titles and comments use, and the names of columns do not.
 _PROSE = re.compile(
@@ -63,17 +65,14 @@ def is_comment(cells: list[str]) -> bool:
     return cells[0].startswith(("#", "//", "%")) and not MISSING.fullmatch(cells[0])
 
 
-def headings(line: str) -> Iterator[tuple[str | None, list[str]]]:
-    """The names that a line holds under each separator, if it is a header and not a sentence."""
+def headings(line: str, prose: bool = False) -> Iterator[tuple[str | None, list[str]]]:
+    """The names that a line holds under each separator. A line that reads as a sentence needs `prose`."""
     if len(line) > _LONGEST_HEADING:
         return
     text = _LEAD_IN.sub("", line)
     for separator in SEPARATORS:
-        # Between blanks, a unit in brackets would pass for a column.
-        joined = (
-            text if separator else re.sub(r"\s*([(\[].*?[)\]])", lambda unit: "".join(unit[1].split()), text)
-        )
-        if separator or not _PROSE.search(joined):
+        joined = text if separator else _SECOND_WORD.sub(lambda word: "".join(word[0].split()), text)
+        if separator or prose or not _PROSE.search(joined):
             names = split_cells(joined, separator)
             if sum(map(bool, names)) > (separator is not None):
                 yield separator, names

@@ -108,8 +108,9 @@ def _rows_in_one(sample: Float[np.ndarray, "n width"]) -> int:
     near, far = (1 - np.cos(azimuths - np.roll(azimuths, lag))[valid & np.roll(valid, lag)] for lag in lags)
     if len(near) and len(far) and np.quantile(near, 0.6) < np.median(far) / 10:
         return 1
-    if len(sample) > 8 and not valid[1::2].any():  # Padding, or else second returns that never came.
-        return 2
+    for group in range(2, 6):  # Padding, or else later returns that never came.
+        if len(sample) > 4 * group and not valid[group - 1 :: group].any():
+            return group
     ranks = [_ranks(column) for column in np.abs(sample[valid].T) if len(column)]
     for group in range(2, 6):
         for column in ranks:

@@ -32,6 +32,7 @@ _LONGEST_PREAMBLE = 1000
 _AUTOMATIC_NAME = re.compile(r"(v|var|col|column|field)?\d*")
 # One of these names makes a line a header even if it has not one name for each column.
 _TELLING_NAMES = {"lat", "latitude", "lon", "longitude", "azimuth"}
+_FILLER = {"the", "of", "by", "from", "for", "with", "and", "as", "on", "at", "in", "is", "are"}
 _STATED_UNIT = re.compile(
     rf"\b(?:units?\W{{1,3}}|in )({'|'.join(sorted(METRES, key=len, reverse=True))})\b", re.IGNORECASE
 )
@@ -108,6 +109,11 @@ def _find_layout(lines: list[str], given: tuple[str, ...] | None) -> Layout:
                 layouts = (Layout(separator, names, index + 1) for separator in (own, *SEPARATORS))
                 if layout := next((layout for layout in layouts if _heads_a_table(lines, layout)), None):
                     return layout
+        # Names such as "scan" or "infrared" read like a title, but a title has not one word for each column.
+        for own, names in headings(line, prose=True) if given is None else ():
+            layout = Layout(own, names, index + 1)
+            if names_points(names) and _fills_its_columns(lines, layout):
+                return layout
         # The second pattern keeps a first row with a faulty number from passing for a title.
         for pattern, separator in product((NUMBER, NUMBER_LIKE), SEPARATORS):
             row = split_cells(line, separator)
@@ -128,6 +134,11 @@ def _heads_a_table(lines: list[str], layout: Layout) -> bool:
     if below and names_points(below[0]):
         return False
     return not below or any(len(cells) >= max(3, len(names) - 1) for cells in below)
+
+
+def _fills_its_columns(lines: list[str], layout: Layout) -> bool:
+    _, cells = next(_rows(lines, layout), (0, []))
+    return len(cells) == len(layout.names or ()) and not _FILLER.intersection(layout.names or ())
 
 
 def _headerless(lines: list[str], layout: Layout) -> Layout:

@@ -58,6 +58,7 @@ def test_awkward_files_of_real_tools(real_data):
         [ZERO + 1, 255 * SHINE, ZERO, ZERO, ZERO],
         [SHINE, NORMALS, ZERO],
         [SHINE, ZERO, ZERO, ZERO, TIME],
+        [np.zeros((N, 9))],
         [SHINE, NORMALS, ZERO, rng.random((N, 4))],
         [rng.integers(5, size=(N, 15))],
     ],
@@ -162,6 +163,8 @@ def test_map_coordinates_in_float64_pass(points):
         (DEGREES[:, [1, 0, 2]] * [1, 1, 0], "longitude and latitude"),
         ((POINTS + UTM).astype("f4"), "rounded to float32.*steps of 0.5"),
         ((POINTS + UTM).astype("f4").astype("f8"), "rounded to float32"),
+        ((POINTS + np.array([2e5, 1.5e5, 0])).astype("f4").astype("f8"), "rounded to float32"),
+        ((POINTS + np.array([4.3e6, 6e5, 4.7e6])).astype("f4").astype("f8"), "rounded to float32"),
     ],
 )
 def test_arrays_that_are_no_rows_of_metres_are_refused(tmp_path, rows, cause):

@@ -58,6 +58,9 @@ def read(tmp_path):
         "# frame: 0\n# TIMESTAMP (ns), X1 (m), Y1 (m), Z1 (m), X2 (m), Y2 (m), Z2 (m)\n"
         + each_row("9{i},{},{},{},7,8,9"),
         "ID East North Height\n" + each_row("10{i} {} {} {}"),
+        "Point ID East North Height\n" + each_row("10{i} {} {} {}"),
+        "# scan x y z infrared\n" + each_row("7 {} {} {} 0"),
+        "Points as x y z\n" + each_row("{} {} {} 7 8"),
         "Point,Northing,Easting,Elevation\n" + each_row("{i},{1},{0},{2}"),
         "# Columns: time, x, y, z\n" + each_row("0.{i} {} {} {}"),
         "//X,Y,Z\n3\n" + CLEAN,
