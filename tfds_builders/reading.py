@@ -21,7 +21,7 @@ class StoredRecords(Sequence[Record]):
 
     def __getitem__(self, index: Any) -> Any:
         stored = tf_example_pb2.Example.FromString(self._serialized[index]).features.feature
-        arrays = {
+        arrays: dict[str, np.ndarray] = {
             name: np.frombuffer(stored[name].bytes_list.value[0], dtype).reshape(-1, *row)
             for name, (row, dtype) in FIELDS.items()
         }

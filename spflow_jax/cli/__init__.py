@@ -19,6 +19,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv`, by default the process's own, and give its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="spflow", description="Scene flow for point clouds, without labels."

@@ -31,12 +31,16 @@ _GROUND_MARGIN = 0.3
 
 
 class Box(NamedTuple):
+    """An annotated object. `size` is its length, width and height in metres."""
+
     category: int
     size: Float[np.ndarray, "3"]
     pose: RigidTransform  # From the box's frame to the vehicle's.
 
 
 class SweepLabels(NamedTuple):
+    """The truth about each point of a sweep, in metres in the vehicle's frame."""
+
     flow: Vectors  # Ego motion included.
     ego_flow: Vectors
     category: UInt8[np.ndarray, "n"]

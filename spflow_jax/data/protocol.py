@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Protocol:
+    """Which points of a pair are scored. `str` says it in words, for the line under a table."""
+
     cuts: str  # Which points the build keeps, in words.
     points: int | None = None  # Sampled from each cloud independently. None scores every point.
     centred: bool = False  # Subtract the mean of the source's sample from both clouds.

@@ -34,10 +34,12 @@ def plain_name(name: str) -> str:
 
 
 def names_points(names: Iterable[str]) -> bool:
+    """Whether x, y and z are among these column names, under any spelling."""
     return bool(_find(names, _POINTS))
 
 
 def is_wanted(name: str) -> bool:
+    """Whether a column of this name can be part of a cloud."""
     return plain_name(name) in _WANTED
 
 

@@ -53,6 +53,7 @@ def read_lines(path: Path) -> list[str]:
 
 
 def split_cells(line: str, separator: str | None) -> list[str]:
+    """Stripped and unquoted cells. A separator of None is any run of blanks."""
     if '"' in line:
         text = line if separator else line.strip().replace("\t", " ")
         row = next(csv.reader([text], delimiter=separator or " ", skipinitialspace=True))

@@ -23,10 +23,12 @@ _RUNS, _RUN = 24, 60
 
 
 def read_kitti(path: Path, options: ReadOptions) -> Columns:
+    """Rows of x, y, z and reflectance, unless `options` names other columns."""
     return _read(path, options, _KITTI)
 
 
 def read_nuscenes(path: Path, options: ReadOptions) -> Columns:
+    """Rows of x, y, z, intensity and ring, unless `options` names other columns."""
     return _read(path, options, _NUSCENES)
 
 

@@ -21,6 +21,8 @@ _TIMES_FILES = ("times.txt", "timestamps.txt")
 
 @dataclass(frozen=True, eq=False)
 class FileScan(Scan):
+    """A scan with a file to itself. `columns` and `scale` are those of `read_cloud`."""
+
     columns: tuple[str, ...] | None
     scale: float
 
@@ -41,6 +43,7 @@ def scans_folder(log: Path) -> Path | None:
 
 
 def open_folder(log: Path, options: LogOptions) -> Log:
+    """The scans of a folder in time order, with their times and any poses that `options` asks for."""
     folder = scans_folder(log) or log
     files, left_out = find_clouds(folder)
     if len(files) < 2:

@@ -17,11 +17,13 @@ _TRIPLES = {"normals": ("nx", "ny", "nz"), **dict.fromkeys(("colors", "colours",
 
 
 def read_npy(path: Path, options: ReadOptions) -> Columns:
+    """The array's columns: by its fields' names, by `options.names`, or else x, y and z first."""
     with path.open("rb") as file:
         return array_columns(read_array(file, path.stat().st_size, options), options.names)
 
 
 def read_npz(path: Path, options: ReadOptions) -> Columns:
+    """The columns of the array that holds the points, with any normals, colours and times beside it."""
     with ZipFile(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
 
@@ -46,6 +48,7 @@ def read_npz(path: Path, options: ReadOptions) -> Columns:
 
 
 def read_feather(path: Path, options: ReadOptions) -> Columns:
+    """Those of an Arrow table's columns that a cloud is made from."""
     import pyarrow
 
     with pyarrow.OSFile(str(path)) as file:

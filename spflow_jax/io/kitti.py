@@ -13,6 +13,7 @@ _BASELINE = 0.54
 
 
 def read_calibration(path: Path, key: str, rows: int, columns: int) -> Float[np.ndarray, "rows columns"]:
+    """The matrix on the line "KEY: numbers" of a KITTI calibration file, stored row by row."""
     with reading(path):
         lines = dict(line.split(":", 1) for line in path.read_text().splitlines() if ":" in line)
         return np.array(lines[key].split(), float).reshape(rows, columns)

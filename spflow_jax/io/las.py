@@ -26,6 +26,7 @@ _EPSG_CODES = range(1024, 32767)
 
 
 def read_las(path: Path, options: ReadOptions) -> Columns:
+    """Float64 x, y and z in metres, NaN where a point is withheld, and any colours and times."""
     import laspy
 
     with path.open("rb") as file:

@@ -17,6 +17,7 @@ _LZF_RATIO = 100  # LZF cannot compress further.
 
 
 def read_pcd(path: Path, options: ReadOptions) -> Columns:
+    """The fields that a cloud is made from, as stored. An organised cloud comes row by row."""
     with path.open("rb") as file:
         header = {key.upper(): words for key, *words in read_header(file, "DATA")}
         names = header.get("FIELDS") or header["COLUMNS"]

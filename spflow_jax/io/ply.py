@@ -33,6 +33,7 @@ class _Property(NamedTuple):
 
 
 def read_ply(path: Path, options: ReadOptions) -> Columns:
+    """The vertex properties that a cloud is made from, as stored."""
     with path.open("rb") as file:
         encoding, elements = _read_elements(file)
         if "vertex" not in elements:

@@ -37,8 +37,8 @@ def point_times(
         span = float(last.item() - first.item())
         tick = 1.0 if "gps" in name else SECONDS.get(unit) or _tick(float(first), span)
         # Times in float32 may be too coarse to tell the parts of a sweep apart.
-        blur = float(np.spacing(np.abs(last))) if values.dtype.kind == "f" else 0
-        if not (0 < span * tick <= _LONGEST and blur < span / 20):
+        resolution = float(np.spacing(np.abs(last))) if values.dtype.kind == "f" else 0
+        if not (0 < span * tick <= _LONGEST and resolution < span / 20):
             continue
         start = float(first) * tick
         if not -_LONGEST < start < 0.09:  # Absolute, or else a later sweep of a clock that starts at zero.

@@ -47,6 +47,7 @@ class Layout(NamedTuple):
 
 
 def read_text(path: Path, options: ReadOptions) -> Columns:
+    """Float64 columns by name. A unit that the file states anywhere goes into the names."""
     options.check_size(_fewest_rows(path, options.most_points))
     lines = read_lines(path)
     layout = _find_layout(lines, options.names)

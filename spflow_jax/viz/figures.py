@@ -213,7 +213,8 @@ def _draw_motion(panel: Axes, scene: Scene, index: int, window: Window, past: fl
                 **_HALO,
             )
     caption = f"{frame.time:.1f} s" * (len(scene.frames) > 1) + "  poor fit" * frame.poor_fit
-    panel.text(0.012, 0.975, caption, va="top", transform=panel.transAxes, **_HALO | {"size": 11})
+    style: dict[str, Any] = _HALO | {"size": 11}
+    panel.text(0.012, 0.975, caption, va="top", transform=panel.transAxes, **style)
 
 
 def _draw_static(panel: Axes, scene: Scene, low: np.ndarray, high: np.ndarray) -> None:

@@ -25,6 +25,8 @@ _PACKETS = re.compile(r"packet|velodynescan|pandarscan|lidarscan|udpframe", re.I
 
 @dataclass(frozen=True, eq=False)
 class RecordedScan(Scan):
+    """A PointCloud2 message, which `entry` locates in the file `path`."""
+
     entry: Entry
 
     def read(self) -> Cloud:
@@ -39,6 +41,7 @@ class RecordedScan(Scan):
 
 
 def open_recording(path: Path, files: list[Path], options: LogOptions) -> Log:
+    """One topic's clouds in time order. `path` is what the user named, and `files` hold its messages."""
     notes: list[str] = []
     topics, clouds = _read_indexes(path, files, notes)
     topic = _choose_topic(

@@ -47,6 +47,7 @@ def walk(path: Path, kinds: tuple[str, ...]) -> Contents:
 
 
 def load(path: Path, place: Place) -> bytes | memoryview:
+    """The serialised message at a place in a recording's file."""
     return read_row(path, place) if path.suffix.lower() == ".db3" else read_place(path, place)
 
 
