@@ -220,8 +220,8 @@ def _sweep(
     lost = sensor.dropout + 0.6 * np.cos(near * 12.9898) ** 40 * ~town.is_ground[body_of]
     rows = np.flatnonzero((distances < _RANGE) & (rng.random(len(hit)) > lost[hit]))
     # A beam is wider than a leaf, so some of what is porous returns it from a depth that varies.
-    blur = _LEAF_DEPTH * np.sin(near * 78.233) ** 4 * (town.fills[near] < 1) * (town.category[body_of] == 0)
-    noise = sensor.noise + blur[hit[rows]]
+    depths = _LEAF_DEPTH * np.sin(near * 78.233) ** 4 * (town.fills[near] < 1) * (town.category[body_of] == 0)
+    noise = sensor.noise + depths[hit[rows]]
     ranges = rng.normal(distances[rows] + sensor.range_errors[rows % len(phases)], noise)[:, None]
     points, deskewed, times = rays.reshape(-1, 3)[rows] * ranges, aimed.reshape(-1, 3)[rows] * ranges, None
     if shutter is not None:

@@ -53,7 +53,7 @@ def random_lidar(rng: np.random.Generator, whole: bool, beams: int | None) -> Li
         degrees = np.linspace(rng.uniform(3, 25), -rng.uniform(15, 25), beams)
     elevations = np.radians(degrees)
     views = (0.8, 0.06, 0.14) if beams == 64 else (0.15, 0.15, 0.7)
-    half_view = np.pi if whole else rng.choice([0.71, 1.2, np.pi], p=views)
+    half_view = np.pi if whole else float(rng.choice([0.71, 1.2, np.pi], p=views))
     return Lidar(
         elevations=elevations if whole else elevations[elevations > _CAMERA_BOTTOM],
         azimuth_step=np.radians(rng.uniform(0.16, 0.22) * (1 if whole else max(half_view, 1))),

@@ -59,7 +59,7 @@ def cyclist(rng: np.random.Generator) -> list[Part]:
 
 def pole(rng: np.random.Generator) -> list[Part]:
     """A bollard, a lamp post or a sign."""
-    height, width = rng.choice([1.0, 2.6, 3.2, 7.0]), rng.uniform(0.07, 0.25)
+    height, width = float(rng.choice([1.0, 2.6, 3.2, 7.0])), rng.uniform(0.07, 0.25)
     parts = [Part(CYLINDER, (0, 0, height / 2), (width, width, height))]
     if 2 < height < 4:
         parts.append(Part(BOX, (0, 0, height - 0.4), (0.05, *rng.uniform(0.4, 1.1, 2))))

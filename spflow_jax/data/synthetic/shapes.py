@@ -76,7 +76,7 @@ def _flyer(rng: np.random.Generator, pace: float) -> Body:
 
 
 def _backdrop(rng: np.random.Generator) -> Body:
-    """Large scenery that only the camera's motion moves: a block, a column, a dome or a pipe."""
+    """A large static thing that only the camera's motion moves: a block, a column, a dome or a pipe."""
     depth = rng.uniform(20, 42)
     size = rng.uniform(0.08, 0.42, 3) * depth
     if rng.random() < 0.75:
