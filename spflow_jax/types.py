@@ -21,7 +21,7 @@ class Cloud(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Cloud":
         """The given rows (indices, a mask or a slice) of every field."""
-        return self._make(None if field is None else field[rows] for field in self)
+        return Cloud(*(None if field is None else field[rows] for field in self))
 
 
 class Pair(NamedTuple):

@@ -29,7 +29,8 @@ def point_errors(flow: Flow, truth: Flow) -> tuple[Errors, Errors]:
         from spflow_jax.ops.dense import coordinates, lengths  # Scoring on the host does not wait for JAX.
 
         truth = coordinates(truth)
-        error, length = lengths(flow - truth), lengths(truth)
+        error: Errors = lengths(flow - truth)
+        length: Errors = lengths(truth)
     else:
         truth = np.asarray(truth, np.float64)
         error, length = np.linalg.norm(np.asarray(flow) - truth, axis=-1), np.linalg.norm(truth, axis=-1)
