@@ -17,6 +17,7 @@ _HEADROOM = 1.5  # Branches and ceilings above this do not hide the ground below
 _STEP, _SLOPE = 0.1, 0.25  # Ground differs in height by at most a step plus a slope.
 _FAR_SLOPE = 0.04  # Where no ground shows in between.
 _BESIDE = 1.5  # Bare ground this near shows how high the ground is.
+_COVERED = 12  # Points in a cell: more than one scan line leaves there.
 _WIDE = 30  # Cells: more than the roof of a car covers.
 Grid = Float[np.ndarray, "rows columns"]
 
@@ -74,16 +75,17 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
     Bare ground is flat, and lies on the main plane or in wide patches that rise no more steeply than a road.
     Elsewhere the ground is as high as the nearest bare ground.
     """
-    low, high = np.quantile(points[::8, :2], (0.002, 0.998), axis=0)
-    size = max(_CELL, (high - low).max() / _MOST_CELLS)
-    rows, columns = ((high - low) / size).astype(int) + 3
-    cells, spots, bottom, top = _occupy(points, low - size, size, rows, columns)
+    start, end = np.quantile(points[::8, :2], (0.002, 0.998), axis=0)
+    size = max(_CELL, (end - start).max() / _MOST_CELLS)
+    rows, columns = ((end - start) / size).astype(int) + 3
+    cells, spots, bottom, top, counts = _occupy(points, start - size, size, rows, columns)
     flat = top - bottom < THICKNESS
     surface = np.where(flat, (bottom + top) / 2, np.inf)
     patches = _patches(surface)
-    wide = flat & (np.bincount(patches.ravel())[patches] >= _WIDE)
+    sizes = np.bincount(patches.ravel())[patches]
+    wide = flat & (sizes >= _WIDE)
     # One scan line across a far car is flat too, but has higher ones beside it.
-    flat &= _clear_around(surface, top)
+    flat &= (counts >= _COVERED) | _clear_around(surface, top)
     bare = wide | (flat & (np.abs(surface) < THICKNESS))
     # Far away the ground is short arcs of scan rings. Each joins if it is level with the ground before it.
     distance, nearest = _envelope(np.where(bare, 0, np.inf), size)
@@ -91,14 +93,17 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
     bare |= flat & (np.abs(rise) < _STEP + _FAR_SLOPE * np.minimum(distance, 20))
     bare &= surface < _envelope(np.where(bare, surface, np.inf), _SLOPE * size)[0] + THICKNESS
     distance, nearest = _envelope(np.where(bare, 0, np.inf), size)
-    # Where a road falls away unseen, the lowest returns around bound it. Under wide ground they are reflections.
+    # Where a road falls away unseen, the lowest returns around bound it.
+    # Those under wide ground are reflections.
     lowest = _envelope(np.where(top < 1e9, bottom, np.inf), _SLOPE * size)[0] + _STEP
     heights = np.where(bare, surface, 0).ravel()[nearest]
     heights = np.where(
         wide.ravel()[nearest] & (distance <= 2 * _BESIDE), heights, np.minimum(heights, lowest)
     )
     above = points[:, 2] - np.where(bare, surface, heights).ravel()[cells]
-    # In a cell where something stands, low points are ground only if bare ground shows close by.
+    if sizes[bare].max(initial=0) < _WIDE / 3:  # The ground was cut away, but for some tufts.
+        return above, np.zeros(len(points), bool)
+    # Under or beside something that stands, low points are ground only if bare ground shows close by.
     thickness = np.where(flat, THICKNESS, np.where(distance <= _BESIDE, THICKNESS / 2, -np.inf))
     ground = above < thickness.ravel()[cells]
     return above, ground & ~_feet(above, cells, spots, rows * columns)
@@ -107,8 +112,11 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
 @kernel
 def _occupy(
     points: Points, corner: Float[np.ndarray, "2"], size: float, rows: int, columns: int
-) -> tuple[Int[np.ndarray, "n"], Int[np.ndarray, "n"], Grid, Grid]:
-    """Each point's cell and its spot among 5 × 5 there, and each cell's bottom and top. The rim stays empty."""
+) -> tuple[Int[np.ndarray, "n"], Int[np.ndarray, "n"], Grid, Grid, Int[np.ndarray, "rows columns"]]:
+    """Each point's cell and its spot among 5 × 5 there, and each cell's bottom, top and count of low points.
+
+    The cells of the rim stay empty.
+    """
     cells, spots = np.empty(len(points), np.int64), np.empty(len(points), np.int64)
     bottom, top = np.full(rows * columns, -1e9), np.full(rows * columns, 1e9)
     for i in range(len(points)):
@@ -117,10 +125,17 @@ def _occupy(
         cell = cells[i] = x // 5 * columns + y // 5
         spots[i] = x % 5 * 6 + y % 5
         bottom[cell] = top[cell] = points[i, 2] if top[cell] == 1e9 else min(bottom[cell], points[i, 2])
+    low, high = np.zeros(rows * columns, np.int32), np.zeros(rows * columns, np.int32)
     for i in range(len(points)):
-        if points[i, 2] < bottom[cells[i]] + _HEADROOM:
+        rise = points[i, 2] - bottom[cells[i]]
+        low[cells[i]] += rise < THICKNESS
+        high[cells[i]] += THICKNESS <= rise < _HEADROOM
+    for i in range(len(points)):
+        # A flake or two above many points is snow or dust.
+        is_speck = high[cells[i]] <= min(2, low[cells[i]] // 4)
+        if points[i, 2] < bottom[cells[i]] + (THICKNESS if is_speck else _HEADROOM):
             top[cells[i]] = max(top[cells[i]], points[i, 2])
-    return cells, spots, bottom.reshape(rows, columns), top.reshape(rows, columns)
+    return cells, spots, bottom.reshape(rows, columns), top.reshape(rows, columns), low.reshape(rows, columns)
 
 
 @kernel

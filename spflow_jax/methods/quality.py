@@ -22,16 +22,19 @@ def judge(source: Scan, target: Scan, motion: SceneMotion) -> tuple[Float[np.nda
     clearance = target.clearance(centres(landed))
     scores = np.where(clearance > 0, 0, np.where(clearance < -0.5, np.maximum(scores, 0.6), scores))
     confidence = (scores + 2 * diffuse(source.graph, np.ones(len(source.graph.ends)), scores)) / 3
-    return confidence, _fit(landed, source, target)
+    is_seen = clearance > -0.5
+    # Foliage, and what the target did not see, say little of whether the answer is right.
+    weights = source.areas * np.where(is_seen, 1, 0.2) / (1 + (source.surface.thickness / 0.05) ** 2)
+    return confidence, _fit(landed, weights * (source.non_ground | ~source.non_ground.any()), target)
 
 
 def _scores(surfels: Surfels, target: Scan, scale: float) -> Float[np.ndarray, "n"]:
     return 1 - match(surfels, target.surface.surfels, target.surface.tree, scale)[0]
 
 
-def _fit(landed: Surfels, source: Scan, target: Scan) -> float:
+def _fit(landed: Surfels, weights: Float[np.ndarray, "surfels"], target: Scan) -> float:
     """Anything lands well in a cloud that fills its volume. Chance is the score a metre off the surface."""
-    rows, counts = draw(source.areas * (source.non_ground | ~source.non_ground.any()), 600)
+    rows, counts = draw(weights, 600)
     landed = landed[rows]
     aside = np.pad(landed[:, 3:6], ((0, 0), (0, 6)))
     score, *astray = (_scores(landed + way * aside, target, _FIT_SCALE) for way in (0, 1, -1))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 MOVING_SPEED = 0.5  # Metres a second beyond the ego motion, as in Argoverse 2.
-POOR_FIT = 0.45
+POOR_FIT = 0.4
 
 
 class MovingObject(NamedTuple):

@@ -66,7 +66,8 @@ def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: flo
     if seen.height < 0.15 or said.refuted > 0.03 + min(0.5 * said.vacated, 0.1):
         return False
     if scene.is_blind or np.isnan(said.gain):
-        return _pays(seen, said, label_cost) and (said.vacated > 0.1 or _shows_in_its_shape(seen))
+        shows = said.vacated > 0.1 or (scene.repeats and _shows_in_its_shape(seen))
+        return shows and _pays(seen, said, label_cost)
     # Static things gain a little from error in the poses, and small ones more by chance.
     support = said.gain + min(sum(seen.gains) / 2 / seen.size, 0.3) + 0.15 * said.vacated
     support -= 0.2 * seen.vague + seen.border / seen.size
@@ -86,7 +87,7 @@ def _pays(seen: Evidence, said: Testimony, label_cost: float) -> bool:
 
 def _shows_in_its_shape(seen: Evidence) -> bool:
     """Whether a whole, well-fitting thing moves through its own surface. A wall only slides along itself."""
-    gain = min(seen.gains) / seen.size
-    is_whole = seen.cost < 0.25 and seen.border < 0.08 * seen.size and gain > 0.08 and seen.hidden < 0.6
-    is_clear = gain > 0.15 and seen.hidden < 0.15 and seen.vague < 0.3
+    gain = sum(seen.gains) / 2 / seen.size
+    is_whole = seen.cost < 0.25 and seen.border < 0.08 * seen.size and gain > 0.07 and seen.hidden < 0.6
+    is_clear = min(seen.gains) > 0.15 * seen.size and seen.hidden < 0.15 and seen.vague < 0.3
     return is_whole and seen.facing > (0.08 if is_clear else 0.2)

@@ -3,7 +3,7 @@
 from spflow_jax.methods.protocol import ScanMethod, ScanPair, SceneMotion
 from spflow_jax.methods.rigid.ego import refit_ego
 from spflow_jax.methods.rigid.objects import ObjectFinder
-from spflow_jax.methods.rigid.scene import STATIC, Scene
+from spflow_jax.methods.rigid.scene import Scene
 
 
 @ScanMethod
@@ -13,14 +13,15 @@ def rigid_motion(pair: ScanPair) -> SceneMotion:
     finder = ObjectFinder(scene, pair.tracks, pair.config)
 
     def settle() -> None:
-        scene.motions[STATIC] = refit_ego(scene.source, scene.target, scene.ego, scene.static())
+        refit_ego(scene)
         finder.regroup()
         scene.rematch()
 
     finder.search(gap, growth=3)
-    if scene.is_blind:  # Without free space, the fit alone must tell the objects apart.
+    if not scene.on_wheels:  # Tumbling things touch, and so need a second, finer look.
         settle()
-        if not scene.on_wheels:  # Tumbling things touch, and so need a finer look.
-            finder.search(0.6 * gap, growth=0)
-            settle()
+        finder.search(0.6 * gap, growth=0)
+        settle()
+    elif len(scene.witnesses) == 1:  # In a log, the ego motions are shared with the other pairs.
+        refit_ego(scene)
     return SceneMotion(scene.ego, scene.residual_flow(), scene.labels, scene.costs)

@@ -51,6 +51,10 @@ class Scene:
         self.is_blind = source.view is None or self.target.view is None
         self.labels = np.full(len(source.areas), STATIC)
         self.rematch()
+        # A scanner that draws new lines each time leaves most of even a static scene unmatched.
+        self.repeats = self.is_blind or self.costs @ (source.areas * source.non_ground) <= 0.5 * (
+            source.areas @ source.non_ground
+        )
         self.vacated = np.zeros(len(self.labels), bool)  # Some other scan saw through the surfel's place.
         for scan, _, motion in witnesses:
             self.vacated |= scan.saw_through(source.surface.points, motion)
@@ -63,11 +67,6 @@ class Scene:
     def objects(self) -> dict[int, Rows]:
         """The surfels of each label but the static one."""
         return {int(self.labels[rows[0]]): rows for rows in members(self.labels - 1)}
-
-    def static(self) -> list[Bool[np.ndarray, "surfels"]]:
-        """The surfels of the source, and of the target, that belong to no object."""
-        static = np.append(self.labels, STATIC) == STATIC
-        return [static[:-1], static[self.claims]]
 
     def residual_flow(self) -> Points:
         """The flow of each source point beyond the ego motion."""
