@@ -1,5 +1,7 @@
 """Iterative closest surfels: the local search for one rigid motion."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 
@@ -11,29 +13,32 @@ from spflow_jax.geometry.surfels import Surfels, match, move_surfels
 _SETTLED = 1e-3  # Metres that a step must move the body for another to follow.
 
 
+class Side(NamedTuple):
+    """Some of a thing's surfels with their weights, and all of them with their tree."""
+
+    sample: Surfels
+    weights: Float[np.ndarray, "n"]
+    surfels: Surfels
+    tree: Tree
+
+
 @kernel
 def align(
-    sample: Surfels,
-    weights: Float[np.ndarray, "n"],
-    target: Surfels,
-    target_tree: Tree,
-    wanted: Surfels,
-    wanted_weights: Float[np.ndarray, "m"],
+    body: Side,
+    target: Side,
     rival_costs: Float[np.ndarray, "m"],
-    body: Surfels,
-    body_tree: Tree,
     start: Matrix,
     expected: Matrix,
     stiffness: Float[np.ndarray, "6 6"],
     scales: Float[np.ndarray, "steps"],
 ) -> tuple[Matrix, float, float]:
-    """The motion near `start` with the least cost, and that cost. It takes one step for each kernel scale.
+    """The motion near `start` with the least cost: that motion, its cost, and what it saves in the target.
 
-    The cost has three parts. The `sample` of the body should land on the target. The target surfels
-    `wanted` should lie on the moved body, unless something else explains them for `rival_costs`.
-    And the motion should stay near `expected`: `stiffness` weighs the rotation vector and the shift
-    of the body's centre that lie between the two.
+    The body's sample should land on the target. The target's sample should lie on the moved body, unless
+    something else explains it for `rival_costs`. And the motion should stay near `expected`: `stiffness`
+    weighs the rotation vector and the shift of the body's centre between the two. Each scale gets one step.
     """
+    sample, weights, wanted = body.sample, body.weights, target.sample
     motion, step, cost = start.copy(), 0, 0.0
     middle = np.zeros((1, 9))
     for i in range(len(sample)):
@@ -51,16 +56,16 @@ def align(
         system = np.zeros((6, 7))  # The normal equations, with the gradient as last column.
 
         moved = move_surfels(sample, motion)
-        costs, _, errors = match(moved, target, target_tree, scale)
+        costs, _, errors = match(moved, target.surfels, target.tree, scale)
         _accumulate(system, moved, centre, errors, weights, np.eye(4), 1.0)
         cost = 0.0
         for i in range(len(costs)):
             cost += weights[i] * costs[i]
 
-        costs, _, errors = match(move_surfels(wanted, _invert(motion)), body, body_tree, scale)
-        active, saving = wanted_weights.copy(), 0.0
+        costs, _, errors = match(move_surfels(wanted, _invert(motion)), body.surfels, body.tree, scale)
+        active, saving = target.weights.copy(), 0.0
         for i in range(len(costs)):
-            saving += wanted_weights[i] * max(rival_costs[i] - costs[i], 0.0)
+            saving += target.weights[i] * max(rival_costs[i] - costs[i], 0.0)
             active[i] *= costs[i] < rival_costs[i]
         _accumulate(system, wanted, centre, errors, active, motion, -1.0)
 
@@ -80,10 +85,10 @@ def align(
         if step >= len(scales):
             return motion, cost, saving
 
-        change = _solve(system)
-        travel, before, shared = 0.0, 1e-18, 0.0
+        eliminate(system)
+        change, travel, before, shared = np.empty(6), 0.0, 1e-18, 0.0
         for a in range(6):
-            weight = size if a < 3 else 1.0
+            change[a], weight = -system[a, 6], size if a < 3 else 1.0
             travel, before = travel + weight * change[a] ** 2, before + weight * previous[a] ** 2
             shared += weight * change[a] * previous[a]
         # A surface that slides along itself creeps in ever shorter steps. Aitken's method leaps to their sum.
@@ -126,17 +131,15 @@ def _accumulate(
 
 
 @kernel
-def _solve(system: Float[np.ndarray, "6 7"]) -> Float[np.ndarray, "6"]:
-    """The Gauss-Newton step. The matrix is positive definite, so elimination needs no pivoting."""
-    for a in range(6):
-        for b in range(6):
+def eliminate(system: Float[np.ndarray, "n columns"]) -> None:
+    """Turns B of [A B] into A⁻¹B, in place. A is positive definite, so it needs no pivoting."""
+    for a in range(len(system)):
+        for b in range(len(system)):
             factor = system[b, a] / system[a, a] * (a != b)
-            for c in range(7):
+            for c in range(a + 1, system.shape[1]):
                 system[b, c] -= factor * system[a, c]
-    change = np.empty(6)
-    for a in range(6):
-        change[a] = -system[a, 6] / system[a, a]
-    return change
+        for c in range(system.shape[1] - 1, a - 1, -1):
+            system[a, c] /= system[a, a]
 
 
 @kernel

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.segments import Rows
 from spflow_jax.geometry.surfels import Surfels
+from spflow_jax.geometry.voxels import draw
 
 _VAGUE_WEIGHT = 0.2
 
@@ -43,18 +44,19 @@ def take_surfels(surfels: Surfels, rows: Rows) -> Surfels:
 
 @kernel
 def balanced_sample(
-    surfels: Surfels, vague: Bool[np.ndarray, "n"], rows: Rows, most: int
+    surfels: Surfels, vague: Bool[np.ndarray, "n"], rows: Rows, most: int, balance: bool
 ) -> tuple[Rows, Float[np.ndarray, "picked"]]:
-    """At most `most` of the rows, drawn evenly by `balanced` weight, with weights that sum to `len(rows)`."""
+    """At most `most` of the rows, drawn evenly by weight, with weights that sum to `len(rows)`.
+
+    `balance` suits vehicles. What tumbles needs its rotation fitted too, which even weights do better.
+    """
     weights = np.empty(len(rows))
     for i in range(len(rows)):
         weights[i] = _VAGUE_WEIGHT if vague[rows[i]] else 1.0
-    weights = balanced(take_surfels(surfels, rows), weights)
-    picked, shares, count = np.empty(len(rows), np.int64), np.empty(len(rows)), 0
-    total, passed = weights.sum(), 0.5
-    for i in range(len(rows)):
-        share = weights[i] / total * most
-        draws = share if len(rows) <= most else np.floor(passed + share) - np.floor(passed)
-        picked[count], shares[count] = rows[i], draws * len(rows) / most
-        passed, count = passed + share, count + (draws > 0)
-    return picked[:count], shares[:count]
+    if balance:
+        weights = balanced(take_surfels(surfels, rows), weights)
+    slots, shares = draw(weights, most) if len(rows) > most else (np.arange(len(rows)), weights)
+    picked, scale = np.empty(len(slots), np.int64), len(rows) / shares.sum()
+    for i in range(len(slots)):
+        picked[i], shares[i] = rows[slots[i]], shares[i] * scale
+    return picked, shares

@@ -1,4 +1,4 @@
-"""The motion of the scenery, read off a flow."""
+"""The motion of the static scene, read off a flow."""
 
 from spflow_jax.geometry.rigid import Points, RigidTransform, fit_rigid_robustly
 from spflow_jax.geometry.voxels import area_weights, draw

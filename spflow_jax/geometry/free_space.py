@@ -44,9 +44,11 @@ class RangeImage(NamedTuple):
         Rays also pass through foliage and beside a thin pole, but there some come back. `returns` are the
         scan's points, with their `tree`.
         """
-        return _far_from_returns(
-            self.clearance(points, motion), points, motion.matrix, self.sensor.matrix, returns, tree
-        )
+        clearance = _clearance(points, self.sensor.matrix @ motion.matrix, self.lowest, self.free)
+        through = clearance > 0
+        if not through.any():
+            return through
+        return _far_from_returns(clearance, points, motion.matrix, self.sensor.matrix, returns, tree)
 
     def stands_out(self, points: Points) -> Bool[np.ndarray, "n"]:
         """Which of the scan's own points the rays on every side passed by."""

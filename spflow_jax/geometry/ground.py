@@ -12,6 +12,7 @@ from spflow_jax.types import valid_rows
 
 THICKNESS = 0.2  # Points this close to the ground's surface belong to it.
 _CELL = 0.5
+_CORE = 55.0  # From the middle of the scene, cells have that size for at least so far.
 _MOST_CELLS = 1024  # Along a side of the grid. A wider scene gets larger cells.
 _HEADROOM = 1.5  # Branches and ceilings above this do not hide the ground below them.
 _STEP, _SLOPE = 0.1, 0.25  # Ground differs in height by at most a step plus a slope.
@@ -75,10 +76,13 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
     Bare ground is flat, and lies on the main plane or in wide patches that rise no more steeply than a road.
     Elsewhere the ground is as high as the nearest bare ground.
     """
-    start, end = np.quantile(points[::8, :2], (0.002, 0.998), axis=0)
+    start, low, middle, high, end = np.quantile(points[::8, :2], (0.002, 0.03, 0.5, 0.97, 0.998), axis=0)
+    # The few far points would make most of the grid, so they share cells four times as wide.
+    core = np.array([np.minimum(low, middle - _CORE), np.maximum(high, middle + _CORE)])
+    start, end = (0.25 * bound + 0.75 * bound.clip(*core) for bound in (start, end))
     size = max(_CELL, (end - start).max() / _MOST_CELLS)
     rows, columns = ((end - start) / size).astype(int) + 3
-    cells, spots, bottom, top, counts = _occupy(points, start - size, size, rows, columns)
+    cells, spots, bottom, top, counts = _occupy(points, core, start - size, size, rows, columns)
     flat = top - bottom < THICKNESS
     surface = np.where(flat, (bottom + top) / 2, np.inf)
     patches = _patches(surface)
@@ -111,7 +115,12 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
 
 @kernel
 def _occupy(
-    points: Points, corner: Float[np.ndarray, "2"], size: float, rows: int, columns: int
+    points: Points,
+    core: Float[np.ndarray, "2 2"],
+    corner: Float[np.ndarray, "2"],
+    size: float,
+    rows: int,
+    columns: int,
 ) -> tuple[Int[np.ndarray, "n"], Int[np.ndarray, "n"], Grid, Grid, Int[np.ndarray, "rows columns"]]:
     """Each point's cell and its spot among 5 × 5 there, and each cell's bottom, top and count of low points.
 
@@ -120,8 +129,10 @@ def _occupy(
     cells, spots = np.empty(len(points), np.int64), np.empty(len(points), np.int64)
     bottom, top = np.full(rows * columns, -1e9), np.full(rows * columns, 1e9)
     for i in range(len(points)):
-        x = int(5 * min(max((points[i, 0] - corner[0]) / size, 1.0), rows - 1.01))
-        y = int(5 * min(max((points[i, 1] - corner[1]) / size, 1.0), columns - 1.01))
+        u = 0.25 * points[i, 0] + 0.75 * min(max(points[i, 0], core[0, 0]), core[1, 0])
+        v = 0.25 * points[i, 1] + 0.75 * min(max(points[i, 1], core[0, 1]), core[1, 1])
+        x = int(5 * min(max((u - corner[0]) / size, 1.0), rows - 1.01))
+        y = int(5 * min(max((v - corner[1]) / size, 1.0), columns - 1.01))
         cell = cells[i] = x // 5 * columns + y // 5
         spots[i] = x % 5 * 6 + y % 5
         bottom[cell] = top[cell] = points[i, 2] if top[cell] == 1e9 else min(bottom[cell], points[i, 2])

@@ -1,13 +1,10 @@
 """Rigid motions, and fitting them to pairs of points."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
-
-from spflow_jax.types import HostOrDevice
 
 Points = Float[np.ndarray, "n 3"]
 Matrix = Float[np.ndarray, "4 4"]
@@ -69,34 +66,11 @@ def fit_rigid(
     weights = np.ones(len(source)) if weights is None else np.asarray(weights, np.float64)
     if not weights.sum() > 0:
         return RigidTransform.identity()
-    clouds = np.asarray(source, np.float64), np.asarray(target, np.float64)
-    return RigidTransform(np.vstack([fit_rigid_groups(*clouds, weights[None])[0], (0, 0, 0, 1)]))
-
-
-def fit_rigid_groups(
-    source: Float[HostOrDevice, "n 3"],
-    target: Float[HostOrDevice, "n 3"],
-    weights: Float[HostOrDevice, "groups n"],
-    stiffness: float = 0.0,
-    product: Callable[..., HostOrDevice] = np.matmul,
-) -> Float[HostOrDevice, "groups 3 4"]:
-    """Kabsch's fit for each row of weights, as [R t], in NumPy or JAX as the weights are.
-
-    `stiffness`, in weight × square metres, holds back rotations. `product` multiplies matrices.
-    """
-    xp = weights.__array_namespace__()
-    origin, target_origin = source.mean(axis=0), target.mean(axis=0)
-    source, target = source - origin, target - target_origin
-    mass = xp.maximum(weights.sum(axis=1, keepdims=True), 1e-30)
-    start, end = product(weights, source) / mass, product(weights, target) / mass
-    moments = product(weights, (target[:, :, None] * source[:, None]).reshape(-1, 9)).reshape(-1, 3, 3)
-    covariance = moments - (mass * end)[:, :, None] * start[:, None]
-    hold = stiffness + 1e-9 * xp.abs(moments).max(axis=(1, 2), keepdims=True) + 1e-30
-    left, _, right = xp.linalg.svd(covariance + hold * xp.eye(3))
-    flip = xp.where(xp.arange(3) == 2, xp.sign(xp.linalg.det(left) * xp.linalg.det(right))[:, None], 1)
-    rotation = product(left * flip[:, None], right)
-    shift = end + target_origin - (rotation * (start + origin)[:, None]).sum(axis=2)
-    return xp.concatenate([rotation, shift[:, :, None]], axis=2)
+    start, end = (np.average(cloud, axis=0, weights=weights) for cloud in (source, target))
+    covariance = (target - end).T * weights @ (source - start)
+    left, _, right = np.linalg.svd(covariance + (1e-9 * np.abs(covariance).max() + 1e-30) * np.eye(3))
+    rotation = left * (1, 1, np.sign(np.linalg.det(left @ right))) @ right
+    return RigidTransform.of(rotation, end - rotation @ start)
 
 
 def fit_rigid_robustly(

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import build_tree, query_tree
@@ -23,14 +23,14 @@ class Graph(NamedTuple):
 
 
 def link_surfels(surface: Surface, count: int) -> Graph:
-    """Links the first `count` surfels to their neighbours, and sparsely across the gaps in a scanned object."""
+    """Links the first `count` surfels to their neighbours, and sparsely across the gaps in an object."""
     points = surface.points[:count]
     voxels = voxel_ids(points, 0.4)
     hubs = np.empty(voxels.max(initial=-1) + 1, int)
     hubs[voxels] = np.arange(count)
     far = query_tree(build_tree(points[hubs]), points[hubs], 9, 1.5)
     links = _links(points, surface.neighbours, hubs, far)
-    return _both_ways(len(surface.points), *links)
+    return link_pairs(len(surface.points), *links)
 
 
 @kernel
@@ -54,14 +54,9 @@ def _links(
     return ends[0, :count], ends[1, :count], lengths
 
 
-def link_rows(neighbours: Int[np.ndarray, "n k"], lengths: Float[np.ndarray, "n k"]) -> Graph:
-    """Links each point to the points in its row."""
-    count, k = neighbours.shape
-    return _both_ways(count, np.repeat(np.arange(count), k), neighbours.ravel(), lengths.ravel())
-
-
 @kernel
-def _both_ways(count: int, first: Rows, second: Rows, lengths: Float[np.ndarray, "rows"]) -> Graph:
+def link_pairs(count: int, first: Rows, second: Rows, lengths: Float[np.ndarray, "rows"]) -> Graph:
+    """The graph of `count` points in which each of `first` is linked to its `second`."""
     starts = np.zeros(count + 1, np.int64)
     for link in range(len(first)):
         starts[first[link] + 1] += 1
@@ -102,10 +97,16 @@ def components(
     return groups
 
 
-def links_of(graph: Graph, rows: Rows) -> Int[np.ndarray, "found"]:
-    """The links that leave these rows."""
-    counts = graph.starts[rows + 1] - graph.starts[rows]
-    return np.repeat(graph.starts[rows] + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
+@kernel
+def border_weight(
+    graph: Graph, weights: Float[np.ndarray, "links"], rows: Rows, inside: Bool[np.ndarray, "n"]
+) -> float:
+    """The total weight of the links from `rows` to points that are not `inside`."""
+    total = 0.0
+    for i in rows:
+        for link in range(graph.starts[i], graph.starts[i + 1]):
+            total += weights[link] * (not inside[graph.ends[link]])
+    return total
 
 
 def members(groups: Int[np.ndarray, "n"], least: int = 1) -> list[Rows]:

@@ -4,6 +4,7 @@ Two scans never sample a surface at the same places. Measuring to a surfel, not 
 the scan pattern from passing for motion, while the rims still show where a surface ends.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,25 +55,46 @@ def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Sur
     With `up`, the cloud is taken for a LiDAR sweep, whose level lines are the scanner's, not the scene's.
     """
     points = np.ascontiguousarray(points, np.float64)
-    tree, half = build_tree(points), len(points) // 2
+    tree, views = together(
+        lambda: build_tree(points), lambda: [_view(points, size) for size in _WIDER_VOXELS]
+    )
+    fit, half = partial(_fit_rows, points, tree, views, up), len(points) // 2
+    halves = together(lambda: fit(0, half), lambda: fit(half, len(points)))
+    surfels, neighbours, spacing, vague = map(np.concatenate, zip(*halves, strict=True))
+    return Surface(surfels, tree, points, neighbours, spacing, vague)
 
-    def fit(queries: Points) -> tuple[np.ndarray, ...]:
-        neighbours = query_tree(tree, queries, _NEIGHBOURS, 2.0)
-        return neighbours, *fit_planes(points, neighbours)
 
-    halves = together(lambda: fit(points[:half]), lambda: fit(points[half:]))
-    neighbours, normals, variances = map(np.concatenate, zip(*halves, strict=True))
+class _View(NamedTuple):
+    """A cloud in larger voxels."""
+
+    size: float
+    means: Points
+    tree: Tree
+    voxels: Int[np.ndarray, "n"]
+
+
+def _view(points: Points, size: float) -> _View:
+    means, voxels = voxel_downsample(points, size)
+    return _View(size, means, build_tree(means), voxels)
+
+
+def _fit_rows(
+    points: Points, tree: Tree, views: list[_View], up: Float[np.ndarray, "3"] | None, start: int, stop: int
+) -> tuple[np.ndarray, ...]:
+    """The surfels, neighbours, spacing and vagueness of a range of rows."""
+    own = points[start:stop]
+    neighbours = query_tree(tree, own, _NEIGHBOURS, 2.0)
+    normals, variances = fit_planes(points, neighbours)
     across, radii = variances[:, 0].copy(), 0.8 * np.sqrt(variances[:, 1] + variances[:, 2])
     rise, spacing = _extents(points, neighbours, np.zeros(3) if up is None else np.array(up))
 
     # Neighbours along one scan line say nothing of the surface, so a wider view finds the next line.
-    level, vague = (rise <= 0.12 * variances[:, 2]) & (up is not None), np.zeros(len(points), bool)
+    level, vague = (rise <= 0.12 * variances[:, 2]) & (up is not None), np.zeros(len(own), bool)
     rows = np.flatnonzero(_is_linear(variances) if up is None else level)
-    for size in _WIDER_VOXELS:
-        coarse, voxels = voxel_downsample(points, size)
-        needed, slots = np.unique(voxels[rows], return_inverse=True)
-        around = query_tree(build_tree(coarse), coarse[needed], _NEIGHBOURS, 7 * size)
-        wide_normals, wide = (values[slots] for values in fit_planes(coarse, around))
+    for view in views:
+        needed, slots = np.unique(view.voxels[start + rows], return_inverse=True)
+        around = query_tree(view.tree, view.means[needed], _NEIGHBOURS, 7 * view.size)
+        wide_normals, wide = (values.take(slots, axis=0) for values in fit_planes(view.means, around))
         use = ~_is_linear(wide) & (level[rows] | (wide[:, 0] < 0.05 * wide[:, 1]))
         normals[rows[use]], across[rows[use]] = wide_normals[use], wide[use, 0]
         radii[rows[use]] = np.maximum(radii[rows[use]], np.sqrt(wide[use, 1]))
@@ -81,8 +103,8 @@ def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Sur
     across[rows], radii[rows] = _UNKNOWN**2, np.maximum(radii[rows], _UNKNOWN)
     if up is not None:
         vague |= level & (np.abs(normals @ up) > 0.9)
-    surfels = np.column_stack([points, normals, across + _NOISE**2, radii, (0.6 * radii) ** 2 + _NOISE**2])
-    return Surface(surfels, tree, points, neighbours, spacing, vague)
+    surfels = np.column_stack([own, normals, across + _NOISE**2, radii, (0.6 * radii) ** 2 + _NOISE**2])
+    return surfels, neighbours, spacing, vague
 
 
 def _is_linear(variances: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, "n"]:
@@ -94,17 +116,17 @@ def _extents(
     points: Points, neighbours: Int[np.ndarray, "n k"], up: Float[np.ndarray, "3"]
 ) -> tuple[Float[np.ndarray, "n"], Float[np.ndarray, "n"]]:
     """The variance of each neighbourhood along `up`, and the distance to the third neighbour."""
-    rise, spacing, k = np.empty(len(points)), np.zeros(len(points)), neighbours.shape[1]
-    for i in range(len(points)):
-        total, squares = 0.0, 0.0
+    rise, spacing, k = np.empty(len(neighbours)), np.zeros(len(neighbours)), neighbours.shape[1]
+    for query in range(len(neighbours)):
+        total, squares, i = 0.0, 0.0, neighbours[query, 0]
         for slot in range(1, k):
-            j = neighbours[i, slot] if neighbours[i, slot] < len(points) else i
+            j = neighbours[query, slot] if neighbours[query, slot] < len(points) else i
             x, y, z = points[j, 0] - points[i, 0], points[j, 1] - points[i, 1], points[j, 2] - points[i, 2]
             height = x * up[0] + y * up[1] + z * up[2]
             total, squares = total + height, squares + height * height
             if slot == 3:
-                spacing[i] = np.sqrt(x * x + y * y + z * z)
-        rise[i] = squares / k - (total / k) ** 2
+                spacing[query] = np.sqrt(x * x + y * y + z * z)
+        rise[query] = squares / k - (total / k) ** 2
     return rise, spacing
 
 
@@ -134,8 +156,9 @@ def match(
 ) -> tuple[Float[np.ndarray, "q"], Int[np.ndarray, "q"], Float[np.ndarray, "q 2 5"]]:
     """Each query's cost on the nearest surfel, from 0 (on it) to 1 (no partner), and that surfel's row.
 
-    `scale`, the kernel scale, widens every tolerance, in metres. The last result is for solvers: the error across the surfel
-    and the error beyond its rim, each as a direction, a length and the cost's slope in its square.
+    `scale`, the kernel scale, widens every tolerance, in metres. The last result is for solvers: the error
+    across the surfel and that beyond its rim, each as a direction, a length and the slope of the cost in
+    the length's square.
     """
     rows = query_tree(tree, centres(queries), 1, MATCH_RADIUS + 2 * scale).reshape(-1)
     costs, errors = np.ones(len(queries)), np.zeros((len(queries), 2, 5))

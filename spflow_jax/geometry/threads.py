@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-# Threads start on first use and then stay, since a new one can take longer to reach a core than its job takes.
+# Threads start on first use and then stay, since a new one can take longer to start than its job takes.
 _helpers = ThreadPoolExecutor(2, "spflow")
 
 

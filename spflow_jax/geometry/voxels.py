@@ -72,16 +72,20 @@ def crowded(points: Points, budget: int) -> Bool[np.ndarray, "n"]:
     voxels = voxel_ids(points, 2.0)
     counts = np.bincount(voxels)
     fullest = np.sort(counts)[::-1]
-    enough = np.searchsorted(np.cumsum(fullest), 1.5 * (len(points) - budget))
+    enough = int(np.searchsorted(np.cumsum(fullest), 1.5 * (len(points) - budget)))
     return counts[voxels] >= max(fullest[min(enough, len(counts) - 1)], _FEWEST_CROWDED)
 
 
+@kernel
 def draw(weights: Float[np.ndarray, "n"], count: int) -> tuple[Int[np.ndarray, "k"], Float[np.ndarray, "k"]]:
     """`count` evenly spaced draws in proportion to the weights: the rows, and how often each was drawn."""
-    total = np.cumsum(weights)
-    drawn = np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1])
-    rows, counts = np.unique(drawn, return_counts=True)
-    return rows, counts.astype(float)
+    rows, counts, found = np.zeros(count + 1, np.int64), np.zeros(count + 1), 0
+    scale, passed = count / weights.sum(), 0.5
+    for i in range(len(weights)):
+        after = passed + weights[i] * scale
+        rows[found], counts[found] = i, np.floor(after) - np.floor(passed)
+        passed, found = after, found + (counts[found] > 0)
+    return rows[:found], counts[:found]
 
 
 def spread(rows: Int[np.ndarray, "n"], most: int) -> Int[np.ndarray, "picked"]:

@@ -14,7 +14,7 @@ from spflow_jax.geometry.threads import together
 from spflow_jax.io.clouds import MOST_POINTS, as_cloud
 from spflow_jax.methods.registry import Method
 from spflow_jax.methods.result import FlowEstimate
-from spflow_jax.methods.rigid.config import RigidConfig
+from spflow_jax.methods.rigid.config import DEFAULTS, RigidConfig
 from spflow_jax.methods.window import Window
 from spflow_jax.types import Cloud, FlowMethod, Vectors, is_rigid, valid_rows
 
@@ -36,7 +36,7 @@ def estimate(
     ego_motion: ArrayLike | None = None,
     initial_motion: ArrayLike | None = None,
     scale: float = 1.0,
-    config: RigidConfig = RigidConfig(),
+    config: RigidConfig = DEFAULTS,
 ) -> FlowEstimate:
     """The scene flow from `source` to the later scan `target`, with what follows from it.
 

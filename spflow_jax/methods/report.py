@@ -1,16 +1,19 @@
 """From a method's answer to the result: movers, their ids and boxes, in the caller's rows and units."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Bool, Int
 
 from spflow_jax.geometry.rigid import Points, RigidTransform
-from spflow_jax.geometry.segments import Rows, components, members
+from spflow_jax.geometry.segments import Rows, components
+from spflow_jax.geometry.threads import together
 from spflow_jax.methods.frame import Frame
 from spflow_jax.methods.protocol import ScanPair, SceneMotion
 from spflow_jax.methods.quality import judge
 from spflow_jax.methods.result import MOVING_SPEED, FlowEstimate, MovingObject
 from spflow_jax.methods.rigid.scan import Scan
-from spflow_jax.methods.rigid.tracks import Tracks
+from spflow_jax.methods.rigid.tracks import Tracks, rows_by_id
 
 _OBJECT_GAP = 0.8  # Metres, where a method names no objects.
 
@@ -26,20 +29,7 @@ def report(
 ) -> tuple[FlowEstimate, Tracks]:
     """The result for a source that was the `valid` rows of the caller's, and the tracks for the next pair."""
     source, (target, dt, _), ego = pair.source, pair.witnesses[0], motion.ego
-    flow = ego.flow(source.points)
-    flow += motion.residual
-    # What moves is judged in the caller's units, whatever size the scene was brought to.
-    least = MOVING_SPEED * dt * frame.zoom / scale
     riders = np.flatnonzero(own[source.voxels])
-    fast = np.einsum("ij,ij->i", motion.residual, motion.residual) >= least**2
-    fast[riders] = False
-    movers = np.flatnonzero(fast)
-    objects = _objects(source, movers, motion)
-    points, velocities = source.points[movers], motion.residual[movers] @ ego.rotation / dt
-    ids, tracks = tracks.identify(points, velocities, objects, dt, pair.config.memory)
-    object_id = np.zeros(len(flow), np.int32)
-    object_id[movers] = ids
-    confidence, fit = judge(source, target, motion)
 
     def in_place(values: np.ndarray, missing: float, dtype: type) -> np.ndarray:
         values = values.astype(dtype)
@@ -50,22 +40,38 @@ def report(
         rows[valid] = values
         return rows
 
-    groups = members(np.unique(ids, return_inverse=True)[1])
+    def describe() -> tuple[dict[str, Any], Tracks]:
+        # What moves is judged in the caller's units, whatever size the scene was brought to.
+        least = MOVING_SPEED * dt * frame.zoom / scale
+        fast = np.einsum("ij,ij->i", motion.residual, motion.residual) >= least**2
+        fast[riders] = False
+        movers, object_id = np.flatnonzero(fast), np.zeros(len(fast), np.int32)
+        points, velocities = source.points[movers], motion.residual[movers] @ ego.rotation / dt
+        objects = _objects(source, movers, motion)
+        ids, after = tracks.identify(points, velocities, objects, dt, pair.config.memory)
+        object_id[movers] = ids
+        boxes = (_box(ids[r[0]], points[r], velocities[r], source.upright, frame) for r in rows_by_id(ids))
+        return {
+            "residual_flow": in_place(motion.residual, np.nan, np.float32) / np.float32(frame.zoom),
+            "moving": in_place(object_id, False, bool),
+            "object_id": in_place(object_id, -1, np.int32),
+            "objects": tuple(boxes),
+            "flow": in_place(ego.flow(source.points) + motion.residual, np.nan, np.float32)
+            / np.float32(frame.zoom),
+        }, after.advanced(ego, dt)
+
+    (fields, tracks), (confidence, fit) = together(describe, lambda: judge(source, target, motion))
     result = FlowEstimate(
-        flow=in_place(flow, np.nan, np.float32) / np.float32(frame.zoom),
+        **fields,
         ego_motion=frame.motion_outward(ego).matrix,
-        residual_flow=in_place(motion.residual, np.nan, np.float32) / np.float32(frame.zoom),
-        moving=in_place(object_id, False, bool),
         ground=in_place(source.ground[source.voxels], False, bool),
-        object_id=in_place(object_id, -1, np.int32),
         confidence=in_place(confidence[source.voxels], 0, np.float32),
         fit=fit,
         dt=dt,
         up=source.up,
         deskewed=None if source.times is None else in_place(frame.outward(source.points), np.nan, np.float64),
-        objects=tuple(_box(ids[r[0]], points[r], velocities[r], source.upright, frame) for r in groups),
     )
-    return result, tracks.advanced(ego, dt)
+    return result, tracks
 
 
 def _objects(source: Scan, movers: Rows, motion: SceneMotion) -> Int[np.ndarray, "movers"]:

@@ -17,7 +17,7 @@ from spflow_jax.methods.protocol import ScanMethod, ScanPair, flow_motion
 from spflow_jax.methods.registry import Method, find_method
 from spflow_jax.methods.report import report
 from spflow_jax.methods.result import FlowEstimate
-from spflow_jax.methods.rigid.config import RigidConfig
+from spflow_jax.methods.rigid.config import DEFAULTS, RigidConfig
 from spflow_jax.methods.rigid.ego import Ego, find_ego
 from spflow_jax.methods.rigid.own_vehicle import own_vehicle
 from spflow_jax.methods.rigid.scan import Scan, prepare_scan
@@ -61,7 +61,7 @@ class Window:
         *,
         axes: str | None = None,
         scale: float = 1.0,
-        config: RigidConfig = RigidConfig(),
+        config: RigidConfig = DEFAULTS,
     ) -> None:
         if not 0 < scale < np.inf:
             raise SpflowError(
@@ -97,7 +97,7 @@ class Window:
         pose: RigidTransform | None = None,
         guess: RigidTransform | None = None,
     ) -> Link:
-        """Finds the ego motion. `before` is the last step's, with its seconds; the others are the caller's."""
+        """Finds the ego motion. `before` is the last step's, with its seconds. The rest is the user's."""
         frame, dt = self.frame_for(source.cloud), target.time - source.time
         if not 0 < dt < np.inf:
             raise SpflowError(f"The time step is {dt} s. Each scan must be later than the one before.")

@@ -18,3 +18,6 @@ class RigidConfig:
     potts_weight: float = 0.3  # The cost of giving two touching surfels different motions.
     label_cost: float = 3.0  # The least cost of one more moving object.
     free_space_weight: float = 0.5  # The cost of calling a surfel static that another scan saw through.
+
+
+DEFAULTS = RigidConfig()

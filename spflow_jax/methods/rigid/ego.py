@@ -50,7 +50,7 @@ def find_ego(
 
 
 def refit_ego(scene: Scene) -> None:
-    """Fits the ego motion again to what belongs to no object, which no longer needs weights against traffic."""
+    """Fits the ego motion again to what belongs to no object, which needs no weights against traffic."""
     static, scans = np.append(scene.labels, STATIC) == STATIC, (scene.source, scene.target)
     weights = [
         rows * np.where(scan.surface.vague, VAGUE_WEIGHT, 1)
@@ -85,7 +85,9 @@ def _search(source: Scan, target: Scan, few: Sample, reach: float, guess: RigidT
 def _is_traffic(source: Scan, target: Scan, found: Ego, expected: Ego) -> bool:
     """Whether a sudden halt shows only on the road, where vehicles that keep pace look static."""
     halts = _travel(found) < _travel(expected) / 4 - _STANDING
-    return halts and source.view is not None and lead_off_road(source, target, found.motion, expected.motion) < 3
+    return (
+        halts and source.view is not None and lead_off_road(source, target, found.motion, expected.motion) < 3
+    )
 
 
 def _turns(scan: Scan) -> Iterator[RigidTransform]:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from spflow_jax.geometry.outline import is_outside
 from spflow_jax.geometry.rigid import RigidTransform
-from spflow_jax.geometry.segments import links_of
+from spflow_jax.geometry.segments import border_weight
 from spflow_jax.methods.rigid.scene import Move, Scene
 from spflow_jax.methods.rigid.testimony import Testimony
 
@@ -39,7 +40,6 @@ def gather_evidence(
     own = move.landed[:, :3] - still
     travel = np.sqrt(np.square(own).sum() / len(rows))
     through = np.abs((move.landed[:, 3:6] * own).sum(axis=1))
-    links = links_of(source.graph, rows)
     heights = points @ source.upright.rotation[2]
     middle = points.sum(axis=0) / len(rows)
     gaps = (np.linalg.norm(motion.apply(middle) - move.motion.apply(middle)) for motion in tracked)
@@ -48,10 +48,10 @@ def gather_evidence(
         gains=move.gains,
         speed=travel / scene.dt,
         cost=move.costs.sum() / len(rows),
-        border=potts[links][~scene.marked(rows)[source.graph.ends[links]]].sum(),
+        border=border_weight(source.graph, potts, rows, scene.marked(rows)),
         vague=np.count_nonzero(source.surface.vague[rows]) / len(rows),
         facing=np.count_nonzero(through > travel / 2) / len(rows),
-        unseen=np.count_nonzero(scene.target.excludes(still)) / len(rows),
+        unseen=np.count_nonzero(is_outside(scene.target.outline, still)) / len(rows),
         hidden=np.count_nonzero(scene.target.clearance(still) < -1 - travel) / len(rows),
         height=heights.max() - heights.min(),
         expected=any(gap < _SPEED_CHANGE * scene.dt + travel / 4 for gap in gaps),
@@ -65,7 +65,7 @@ def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: flo
     # One scan line may be a ring on the ground, which travels with the sensor.
     if seen.height < 0.15 or said.refuted > 0.03 + min(0.5 * said.vacated, 0.1):
         return False
-    if scene.is_blind or np.isnan(said.gain):
+    if scene.is_lone:
         shows = said.vacated > 0.1 or (scene.repeats and _shows_in_its_shape(seen))
         return shows and _pays(seen, said, label_cost)
     # Static things gain a little from error in the poses, and small ones more by chance.

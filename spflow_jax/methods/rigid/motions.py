@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from spflow_jax.geometry.alignment import align
+from spflow_jax.geometry.alignment import Side, align
 from spflow_jax.geometry.balance import balanced_sample, take_surfels
 from spflow_jax.geometry.compiled import kernel
-from spflow_jax.geometry.kdtree import Tree, build_tree, rows_around
-from spflow_jax.geometry.rigid import Matrix, RigidTransform
+from spflow_jax.geometry.kdtree import build_tree, rows_around
+from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import Rows
-from spflow_jax.geometry.surfels import Surfels, centres, move_surfels
+from spflow_jax.geometry.surfels import Surface, centres, move_surfels
 from spflow_jax.geometry.voting import hough_votes
 from spflow_jax.geometry.voxels import draw, spread
 from spflow_jax.methods.rigid.scan import Scan
@@ -61,12 +61,16 @@ class Body:
     def __init__(self, scene: Scene, rows: Rows) -> None:
         self.scene, self.rows, self.members = scene, rows, scene.marked(rows)
         self.surfels = scene.source.surface.surfels.take(rows, axis=0)
-        self.tree = build_tree(centres(self.surfels))
+        self.tree, self._sides = build_tree(centres(self.surfels)), dict[int, Side]()
 
-    def sample(self, most: int) -> tuple[Surfels, Float[np.ndarray, "picked"]]:
-        surface = self.scene.source.surface
-        picked, weights = balanced_sample(surface.surfels, surface.vague, self.rows, most)
-        return surface.surfels.take(picked, axis=0), weights
+    def _side(self, most: int) -> Side:
+        if most not in self._sides:
+            surface = self.scene.source.surface
+            rows, weights = balanced_sample(
+                surface.surfels, surface.vague, self.rows, most, self.scene.on_wheels
+            )
+            self._sides[most] = Side(surface.surfels.take(rows, axis=0), weights, self.surfels, self.tree)
+        return self._sides[most]
 
     def fit(
         self,
@@ -78,15 +82,14 @@ class Body:
         most: int,
     ) -> tuple[RigidTransform, float]:
         """The motion onto `scan` that `start` leads to, from `most` surfels of each side, and its cost."""
-        scene, surface, (sample, weights) = self.scene, scan.surface, self.sample(most)
-        near = rows_around(surface.tree, centres(move_surfels(sample, start.matrix)), 0.3 + scales[0])
+        scene, own = self.scene, self._side(most)
+        near = rows_around(
+            scan.surface.tree, centres(move_surfels(own.sample, start.matrix)), 0.3 + scales[0]
+        )
         # In the target, surfels that something else explains have no say. Other scans are not explained yet.
         others = scene.costs_without(self.members, near) if scan is scene.target else np.ones(len(near))
-        matrix, cost, saving = _align_both_ways(
-            *(sample, weights, self.surfels, self.tree),
-            *(surface.surfels, surface.vague, surface.tree, scan.non_ground, near, others),
-            *(start.matrix, expected.matrix, stiffness, scales, most),
-        )
+        other, others = _unexplained(scan.surface, scan.non_ground, near, others, most, scene.on_wheels)
+        matrix, cost, saving = align(own, other, others, start.matrix, expected.matrix, stiffness, scales)
         # A fragment must not win by landing on something larger than itself.
         return RigidTransform(matrix), cost - min(saving, 0.8 * len(self.rows))
 
@@ -113,7 +116,7 @@ class Body:
             )
             current = scene.motions[np.bincount(scene.labels[rows]).argmax()]
             starts = [current, *map(scene.ego.shifted, shifts @ target.upright.rotation)]
-            most = 48 if scene.on_wheels else 96
+            most = 48 if scene.on_wheels else 200
             fits += [self.fit(target, start, scene.ego, stiffness, _SEARCH_SCALES, most) for start in starts]
         return min(fits, key=lambda fit: fit[1])[0]
 
@@ -143,45 +146,22 @@ class Body:
 
 
 @kernel
-def _align_both_ways(
-    sample: Surfels,
-    weights: Float[np.ndarray, "picked"],
-    body: Surfels,
-    body_tree: Tree,
-    surfels: Surfels,
-    vague: Bool[np.ndarray, "m"],
-    tree: Tree,
+def _unexplained(
+    surface: Surface,
     non_ground: Bool[np.ndarray, "m"],
     near: Rows,
-    others: Float[np.ndarray, "near"],
-    start: Matrix,
-    expected: Matrix,
-    stiffness: Stiffness,
-    scales: Scales,
+    costs: Float[np.ndarray, "near"],
     most: int,
-) -> tuple[Matrix, float, float]:
-    slots, unclear, count = np.empty(len(near), np.int64), np.empty(len(near), np.bool_), 0
+    balance: bool,
+) -> tuple[Side, Float[np.ndarray, "picked"]]:
+    """A sample of the `near` surfels whose `costs` are high, and those costs."""
+    slots, vague, count = np.empty(len(near), np.int64), np.empty(len(near), np.bool_), 0
     for i in range(len(near)):
-        slots[count], unclear[i] = i, vague[near[i]]
-        count += others[i] > 0.3 and non_ground[near[i]]
-    nearby = take_surfels(surfels, near)
-    picked, shares = balanced_sample(nearby, unclear, slots[:count], most)
-    costs = np.empty(len(picked))
+        slots[count], vague[i] = i, surface.vague[near[i]]
+        count += costs[i] > 0.3 and non_ground[near[i]]
+    nearby = take_surfels(surface.surfels, near)
+    picked, weights = balanced_sample(nearby, vague, slots[:count], most, balance)
+    kept = np.empty(len(picked))
     for i in range(len(picked)):
-        costs[i] = others[picked[i]]
-    wanted = take_surfels(nearby, picked)
-    return align(
-        sample,
-        weights,
-        surfels,
-        tree,
-        wanted,
-        shares,
-        costs,
-        body,
-        body_tree,
-        start,
-        expected,
-        stiffness,
-        scales,
-    )
+        kept[i] = costs[picked[i]]
+    return Side(take_surfels(nearby, picked), weights, surface.surfels, surface.tree), kept

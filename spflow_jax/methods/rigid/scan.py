@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from spflow_jax.geometry.balance import balanced
 from spflow_jax.geometry.free_space import RangeImage
 from spflow_jax.geometry.ground import ground_heights
+from spflow_jax.geometry.outline import Outline, find_outline
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Graph, components, link_surfels
 from spflow_jax.geometry.surfels import RADIUS, Surface, fit_surface
@@ -40,7 +41,7 @@ class Scan(NamedTuple):
     is_level: bool  # The scene spreads out along the ground, so what moves stays on it.
     upright: RigidTransform  # A rotation that makes z the vertical, if there is one.
     view: RangeImage | None  # None where the sensor's place is unknown.
-    outline: Float[np.ndarray, "4 sides"]  # Of the convex footprint, as planes. Empty without a vertical.
+    outline: Outline  # Beyond it, the scan saw nothing.
     times: Float[np.ndarray, "n"] | None  # Of the points, in seconds from the scan's time stamp.
 
     @property
@@ -57,10 +58,6 @@ class Scan(NamedTuple):
         if self.view is None:
             return np.zeros(len(points), bool)
         return self.view.saw_through(points, motion, self.surface.points, self.surface.tree)
-
-    def excludes(self, points: Points) -> Bool[np.ndarray, "n"]:
-        """Which points lie beyond the scan's footprint, where it saw nothing."""
-        return np.asarray((points @ self.outline[:3] > self.outline[3]).any(axis=1))
 
     def segments(self, kinds: Int[np.ndarray, "surfels"], gap: float) -> Int[np.ndarray, "surfels"]:
         """Connected groups of one kind, with wider gaps where the scan is sparse.
@@ -81,26 +78,22 @@ def prepare_scan(
     (fine, voxels), (level, up, is_level, is_planar) = together(
         lambda: voxel_downsample(points, config.voxel_size), lambda: orient(points, up)
     )
-    heights, ground = None, np.zeros(len(fine), bool)
     if is_planar and up is not None:
         # A scanner that sweeps one plane sees walls, which go on above and below it.
         fine = np.concatenate([fine + layer * config.voxel_size * up for layer in (0, -1, 1)])
-        ground = np.tile(ground, 3)
-    elif level is not None:
-        heights, ground = ground_heights(level.apply(fine))
-    kept, rows, standing = _thin(fine, ground, heights, config)
-    if heights is not None:
-        heights = np.bincount(rows, heights * ~ground) / np.bincount(rows)
+    thinned, view = together(
+        lambda: _thin(fine, level, config),
+        lambda: None if is_planar else find_view(points, upright_rotation(up), level),
+    )
+    kept, rows, standing, heights = thinned
     voxels, ground = rows[voxels], np.arange(len(kept)) >= standing
-
-    surface = fit_surface(kept, up)
+    surface = fit_surface(kept, up if is_level else None)
     surface.surfels[standing:, RADIUS] = np.inf  # The ground goes on between the rings that show it.
     if up is not None and level is None:
         up = along_walls(surface, up)
     upright = upright_rotation(up)
-    view, (areas, outline) = together(
-        lambda: None if is_planar else find_view(points, upright, level),
-        lambda: (area_weights(kept), _outline(kept, upright, up is not None)),
+    areas, outline = together(
+        lambda: area_weights(kept), lambda: find_outline(kept, None if up is None else upright)
     )
     weights, specks = areas, np.zeros(len(kept), bool)
     if view is not None:
@@ -132,16 +125,16 @@ def prepare_scan(
 
 
 def _thin(
-    fine: Points,
-    ground: Bool[np.ndarray, "fine"],
-    heights: Float[np.ndarray, "fine"] | None,
-    config: RigidConfig,
-) -> tuple[Points, Int[np.ndarray, "fine"], int]:
-    """The surfels' centres, the surfel of each voxel, and how many surfels are off the ground.
+    fine: Points, level: RigidTransform | None, config: RigidConfig
+) -> tuple[Points, Int[np.ndarray, "fine"], int, Float[np.ndarray, "surfels"] | None]:
+    """The surfels' centres, the surfel of each voxel, how many are off the ground, and their heights.
 
     Only small things need small voxels. So the ground gets large ones, and in a large scan so does what
     stands taller than people do, and then the most crowded parts.
     """
+    heights, ground = (
+        (None, np.zeros(len(fine), bool)) if level is None else ground_heights(level.apply(fine))
+    )
     low = ~ground
     if heights is not None and np.count_nonzero(low) > config.surfels:
         low &= heights < _TALL
@@ -154,11 +147,6 @@ def _thin(
         means, voxels = voxel_downsample(fine.take(part, axis=0), times * config.voxel_size)
         rows[part] = sum(map(len, parts)) + voxels
         parts.append(means)
-    return np.concatenate(parts), rows, sum(map(len, parts[:-1]))
-
-
-def _outline(points: Points, upright: RigidTransform, bounded: bool) -> Float[np.ndarray, "4 sides"]:
-    angles = np.arange(32 * bounded) * np.pi / 16
-    directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ upright.rotation[:2]
-    reach = (directions.astype(np.float32) @ points.T.astype(np.float32)).max(axis=1)
-    return np.vstack([directions.T, reach + 0.1])
+    if heights is not None:
+        heights = np.bincount(rows, heights * ~ground) / np.bincount(rows)
+    return np.concatenate(parts), rows, sum(map(len, parts[:-1])), heights

@@ -49,16 +49,19 @@ class Scene:
         self.motions = [ego]
         self.on_wheels = source.up is not None and self.target.up is not None and source.is_level
         self.is_blind = source.view is None or self.target.view is None
+        self.is_lone = self.is_blind or len(witnesses) == 1  # No further scan's free space can help.
         self.labels = np.full(len(source.areas), STATIC)
-        self.rematch()
+        self.vacated = together(self.rematch, self._find_vacated)[1]
         # A scanner that draws new lines each time leaves most of even a static scene unmatched.
         self.repeats = self.is_blind or self.costs @ (source.areas * source.non_ground) <= 0.5 * (
             source.areas @ source.non_ground
         )
-        self.vacated = np.zeros(len(self.labels), bool)  # Some other scan saw through the surfel's place.
-        for scan, _, motion in witnesses:
-            self.vacated |= scan.saw_through(source.surface.points, motion)
-        self.vacated &= source.non_ground
+
+    def _find_vacated(self) -> Bool[np.ndarray, "surfels"]:
+        """The surfels whose place some other scan saw through."""
+        points = self.source.surface.points
+        seen = [scan.saw_through(points, motion) for scan, _, motion in self.witnesses]
+        return np.logical_or.reduce(seen) & self.source.non_ground
 
     @property
     def ego(self) -> RigidTransform:
@@ -120,7 +123,9 @@ class Scene:
         moved, costs, _ = self.land(rows, motion)
         left = rows_around(target.tree, centres(self.landed[rows]), MATCH_RADIUS)
         reached = rows_around(target.tree, centres(moved), MATCH_RADIUS / 2)
-        near = np.union1d(reached, left[members[self.claims[left]]])
+        is_near = np.zeros(len(self.claims), bool)
+        is_near[reached] = is_near[left[members[self.claims[left]]]] = True
+        near = np.flatnonzero(is_near)
         others = self.costs_without(members, near)
         back, partners, _ = match(target.surfels[near], moved, build_tree(centres(moved)), 0.0)
         claims = np.where(back < others, rows.take(partners, mode="clip"), self.claims[near])

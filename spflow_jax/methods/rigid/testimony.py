@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from spflow_jax.geometry.alignment import eliminate
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.surfels import centres, match, move_surfels
 from spflow_jax.geometry.voxels import spread
@@ -19,26 +21,26 @@ class Testimony(NamedTuple):
     """Shares are of the object's surfels."""
 
     motion: RigidTransform  # From source to target, on the path that all scans agree on.
-    gain: float  # How much better the further scans fit it moving than static, for each surfel. NaN if none.
+    gain: float  # How much better the further scans fit it moving than static, for each surfel.
     vacated: float  # The share whose place, at the source's time or another, was seen empty.
     refuted: float  # The share that scans saw through where the motion puts it.
 
 
-class _Path:
-    """The parabola through an object's places in time, which are `noise` metres off at full trust."""
-
-    def __init__(self, noise: float) -> None:
-        self._noise, self._system = noise, np.zeros((3, 6))
-        self._system[0, 0], self._system[1, 1] = _ACCELERATION**-2, 1e-9
-
-    def add(self, when: float, place: Float[np.ndarray, "3"], trust: float) -> None:
-        row = np.array([when**2 / 2, when, 1, *place])
-        self._system += row[:3, None] * row * (trust / (self._noise * (1 + 2 * abs(when)))) ** 2
-
-    def travel(self, when: float) -> Float[np.ndarray, "3"]:
-        """From the source's time to `when`."""
-        acceleration, velocity, _ = np.linalg.solve(self._system[:, :3], self._system[:, 3:])
-        return np.asarray(when * (velocity + acceleration * (when / 2)))
+@kernel
+def _travel(path: Float[np.ndarray, "places 5"], when: float) -> Float[np.ndarray, "3"]:
+    """The way from time 0 to `when` on the parabola through a path's rows: time, place and weight."""
+    system = np.zeros((3, 6))
+    system[0, 0], system[1, 1] = _ACCELERATION**-2, 1e-9
+    for i in range(len(path)):
+        row = (path[i, 0] ** 2 / 2, path[i, 0], 1.0, path[i, 1], path[i, 2], path[i, 3])
+        for a in range(3):
+            for b in range(6):
+                system[a, b] += row[a] * row[b] * path[i, 4]
+    eliminate(system)
+    way = np.empty(3)
+    for a in range(3):
+        way[a] = when * (system[1, 3 + a] + system[0, 3 + a] * when / 2)
+    return way
 
 
 def hear_witnesses(body: Body, motion: RigidTransform) -> Testimony:
@@ -46,28 +48,26 @@ def hear_witnesses(body: Body, motion: RigidTransform) -> Testimony:
     scene, picked = body.scene, spread(np.arange(len(body.rows)), 48)
     sample, vacated = body.surfels[picked], scene.vacated[body.rows[picked]]
     points = centres(sample)
-    middle, path = points.sum(axis=0) / len(points), _Path(0.01 + 0.2 / len(body.rows) ** 0.5)
-    gains, refuted = list[float](), 0
-    for scan, when, ego in scene.witnesses:
-        found = motion
-        if gains:
-            start = ego.shifted(ego.rotation @ path.travel(when))
+    middle, noise = points.sum(axis=0) / len(points), 0.01 + 0.2 / len(body.rows) ** 0.5
+    path, gains, refuted = np.zeros((len(scene.witnesses) + 1, 5)), list[float](), 0
+    for slot, (scan, when, ego) in enumerate(scene.witnesses):
+        found, surface = motion, scan.surface
+        if slot:
+            start = ego.shifted(ego.rotation @ _travel(path, when))
             stiffness = DRIVING.stiffness(scan.up, abs(when)) + _SHIFTS / (0.1 + abs(when)) ** 2
             found = body.fit(scan, start, start, stiffness, _SCALES, 32)[0]
-        moving, static = (
-            match(move_surfels(sample, each.matrix), scan.surface.surfels, scan.surface.tree, 0.02)[0]
-            for each in (found, ego)
-        )
+        moving = match(move_surfels(sample, found.matrix), surface.surfels, surface.tree, 0.02)[0]
         own, cost = ego.inverse() @ found, moving.sum() / len(sample)
-        vacated |= scene.source.saw_through(points, own) & (moving < 0.5)
-        refuted += np.count_nonzero(scan.saw_through(points, found))
-        trust = max(1 - cost / 0.6, 0.01)
-        if not gains:
-            path.add(0.0, np.zeros(3), trust)
-        path.add(when, own.apply(middle) - middle, trust)
-        gains.append(static.sum() / len(sample) - cost)
-    smooth = motion.shifted(scene.ego.apply(middle + path.travel(scene.dt)) - motion.apply(middle))
-    gain = sum(gains[1:]) / len(gains[1:]) if gains[1:] else np.nan
-    return Testimony(
-        smooth, gain, np.count_nonzero(vacated) / len(sample), refuted / len(sample) / len(gains)
-    )
+        if not vacated.all():
+            vacated |= scene.source.saw_through(points, own) & (moving < 0.5)
+        refuted += int(np.count_nonzero(scan.saw_through(points, found)))
+        trust = max(1 - cost / 0.6, 0.01) / noise
+        path[slot] = when, *(own.apply(middle) - middle), (trust / (1 + 2 * abs(when))) ** 2
+        if slot:
+            static = match(move_surfels(sample, ego.matrix), surface.surfels, surface.tree, 0.02)[0]
+            gains.append(static.sum() / len(sample) - cost)
+        else:  # The source's own place is as sure as the target's.
+            path[-1, 4] = trust**2
+    smooth = motion.shifted(scene.ego.apply(middle + _travel(path, scene.dt)) - motion.apply(middle))
+    gain, heard = sum(gains) / max(len(gains), 1), len(sample) * len(scene.witnesses)
+    return Testimony(smooth, gain, np.count_nonzero(vacated) / len(sample), refuted / heard)

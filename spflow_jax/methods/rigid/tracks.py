@@ -58,7 +58,7 @@ class Tracks(NamedTuple):
         # A larger object has more points in its track, and so keeps its id when a fragment rejoins it.
         seen = [
             Track(int(ids[rows[0]]), points[spread(rows, 3 + isqrt(len(rows)))], taken[ids[rows[0]]], 0.0)
-            for rows in _by_id(ids)
+            for rows in rows_by_id(ids)
         ]
         missed = (track._replace(unseen=track.unseen + dt) for track in self.live if track.id not in taken)
         return ids, Tracks((*seen, *(track for track in missed if track.unseen <= memory)), last_id)
@@ -81,5 +81,6 @@ class Tracks(NamedTuple):
         return self._replace(live=tuple(track.advanced(ego, dt) for track in self.live))
 
 
-def _by_id(ids: Int[np.ndarray, "n"]) -> list[Int[np.ndarray, "rows"]]:
+def rows_by_id(ids: Int[np.ndarray, "n"]) -> list[Rows]:
+    """The rows of each id, in rising order of id."""
     return members(np.unique(ids, return_inverse=True)[1])

@@ -1,0 +1,86 @@
+"""Fitting the ego motion to samples of two scans, and finding where to start."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from spflow_jax.geometry.alignment import Side, align
+from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.geometry.surfels import ACROSS, RADIUS, match, move_surfels
+from spflow_jax.geometry.voting import hough_votes
+from spflow_jax.geometry.voxels import draw
+from spflow_jax.methods.rigid.scan import Scan
+
+Weights = Float[np.ndarray, "surfels"]
+Stiffness = Float[np.ndarray, "6 6"]
+
+SEARCH_SCALES = np.repeat([0.6, 0.3, 0.15, 0.05], 4)
+FINAL_SCALES = np.repeat([0.15, 0.05, 0.0], [2, 3, 6])
+FEWEST_WITNESSES = 8  # Surfels that must face a direction for the scans to show motion along it.
+# For each surfel and square radian. It keeps a sparse scene from swinging around its one dense part.
+_TURN_COST = np.diag(np.repeat([20.0, 0.0], 3))
+
+
+class Ego(NamedTuple):
+    """A motion, and how far the scans bear it out."""
+
+    motion: RigidTransform
+    cost: float  # From 0 to 1, over both scans.
+    determined: bool = True  # False if the scans leave a direction open that no prior fills.
+
+
+class Sample:
+    """About `count` surfels of the source and of the target, drawn by their `weights`."""
+
+    def __init__(self, source: Scan, target: Scan, weights: Sequence[Weights], count: int) -> None:
+        self.count, self.up, self.upright = count, target.up, target.upright
+        self.source, self.target = self._draw(source, weights[0]), self._draw(target, weights[1])
+
+    def _draw(self, scan: Scan, weights: Weights) -> Side:
+        rows, counts = draw(weights, self.count)
+        return Side(scan.surface.surfels.take(rows, axis=0), counts, scan.surface.surfels, scan.surface.tree)
+
+    def best(self, starts: Sequence[RigidTransform]) -> Ego:
+        """The cheapest of the motions that these lead to."""
+        return min((self.fit(start, SEARCH_SCALES) for start in starts), key=lambda ego: ego.cost)
+
+    def fit(
+        self, start: RigidTransform, scales: Float[np.ndarray, "steps"], stiffness: Stiffness | None = None
+    ) -> Ego:
+        """The motion that `start` leads to through these kernel scales. `stiffness` holds it to the start."""
+        stiffness = self.count * _TURN_COST if stiffness is None else stiffness
+        unexplained = np.ones(len(self.target.weights))
+        matrix, cost, saving = align(
+            self.source, self.target, unexplained, start.matrix, start.matrix, stiffness, scales
+        )
+        return Ego(RigidTransform(matrix), (cost + self.count - saving) / (2 * self.count))
+
+    def open_directions(self, motion: RigidTransform) -> Stiffness:
+        """A stiffness that bars each shift that slides nearly every crisp surfel along itself."""
+        moved = move_surfels(self.source.sample, motion.matrix)
+        costs = match(moved, self.target.surfels, self.target.tree, 0.0)[0]
+        normals = moved[(costs < 0.3) & (moved[:, RADIUS] < 0.5) & (moved[:, ACROSS] < 0.1**2), 3:6]
+        # A scene with a vertical has a floor, seen or not.
+        level = np.eye(3) if self.up is None else self.upright.rotation[:2]
+        directions = level.T @ np.linalg.eigh(level @ normals.T @ normals @ level.T)[1]
+        directions = directions[:, (np.abs(normals @ directions) > 0.7).sum(axis=0) < FEWEST_WITNESSES]
+        return np.pad(1e7 * directions @ directions.T, (3, 0))
+
+
+def voted_motions(
+    source: Scan, target: Scan, weights: Sequence[Weights], turn: RigidTransform, reach: float, count: int
+) -> list[RigidTransform]:
+    """Up to `count` motions: this `turn`, then a shift within `reach` metres that many surfels vote for."""
+    upright = source.upright
+    voters = source.surface.surfels[draw(weights[0] * (source.non_ground + 1e-6), 200)[0]]
+    candidates = target.surface.surfels[draw(np.sqrt(weights[1]) * (target.non_ground + 1e-6), 6000)[0]]
+    shifts = hough_votes(
+        move_surfels(voters, (upright @ turn).matrix),
+        move_surfels(candidates, upright.matrix),
+        reach * np.array([1, 1, 1 if source.up is None else 0.3]),
+        reach / 14,
+        count,
+    )
+    return [turn.shifted(shift) for shift in shifts @ upright.rotation]

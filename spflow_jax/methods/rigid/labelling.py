@@ -1,0 +1,87 @@
+"""Which surfels follow which motion: the moves that lower the energy for given motions."""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from spflow_jax.geometry.cuts import expand_label
+from spflow_jax.geometry.kdtree import rows_around
+from spflow_jax.geometry.outline import is_outside
+from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.geometry.segments import Rows, diffuse
+from spflow_jax.geometry.surfels import Surfels
+from spflow_jax.methods.rigid.config import RigidConfig
+from spflow_jax.methods.rigid.motions import Body
+from spflow_jax.methods.rigid.scene import STATIC, Scene
+
+_MARGIN = 1.5  # Metres around an object in which other surfels may join it.
+_UNSEEN_COST = 0.3  # A surfel that leaves the view is neither explained nor refuted.
+
+
+class Labeller:
+    """Works on a scene in place. `potts` is the cost of each link of its graph, if cut."""
+
+    def __init__(self, scene: Scene, config: RigidConfig) -> None:
+        self.scene, self.config, self.graph = scene, config, scene.source.graph
+        self.potts = config.potts_weight / (1 + (self.graph.lengths / 0.3) ** 2)
+
+    def smooth(self, values: Float[np.ndarray, "surfels"], steps: int = 2) -> Float[np.ndarray, "surfels"]:
+        """The values, averaged along the graph."""
+        for _ in range(steps):
+            values = diffuse(self.graph, self.potts, values)
+        return values
+
+    def followers(
+        self, rows: Rows, motion: RigidTransform, label: int, allowed: Bool[np.ndarray, "surfels"]
+    ) -> Rows:
+        """The `allowed` surfels around `rows` that do better with this motion, neighbours considered."""
+        scene, region = self.scene, self._around(rows)
+        region = region[allowed[region] & (scene.labels[region] != label)]
+        moved, costs, partners = scene.land(region, motion)
+        saved = self._in_view(scene.costs[region], scene.landed[region]) - self._in_view(costs, moved)
+        leaving = (scene.labels[region] == STATIC) - float(label == STATIC)
+        gains = saved + leaving * (self.config.free_space_weight * scene.vacated[region] - 0.01) - 1e-3
+        taken = region[expand_label(self.graph, self.potts, scene.labels, label, region, gains)]
+        if not len(taken):
+            return taken
+
+        # Landing on a surface that another label already explains is no gain.
+        found = np.flatnonzero(partners < len(scene.claims))
+        claimants = scene.labels.take(scene.claims[partners[found]], mode="clip")
+        explained = (1 - scene.costs_without(scene.marked(taken), partners[found])) * (claimants != label)
+        gains[found] -= np.maximum(saved[found], 0) * explained
+        return region[expand_label(self.graph, self.potts, scene.labels, label, region, gains)]
+
+    def regroup(self) -> None:
+        """Fragments merge. Then each label fits its motion again and takes what it explains better."""
+        scene = self.scene
+        for label, _ in sorted(scene.objects().items(), key=lambda item: len(item[1])):
+            self._merge(np.flatnonzero(scene.labels == label))
+        for label in (STATIC, *scene.objects()):
+            rows = np.flatnonzero(scene.labels == label)
+            if not len(rows):
+                continue
+            if label != STATIC:
+                motion = Body(scene, rows).polish(scene.motions[label], 1024)
+                scene.apply(scene.consider(rows, motion), label)
+            joining = self.followers(rows, scene.motions[label], label, scene.source.non_ground)
+            if len(joining):
+                move = scene.consider(joining, scene.motions[label])
+                if sum(move.gains) > -2 * self.config.label_cost:
+                    scene.apply(move, label)
+        scene.rematch()
+
+    def _merge(self, rows: Rows) -> None:
+        """An object joins a larger one nearby whose motion fits it too, which saves its label cost."""
+        scene, sizes = self.scene, np.bincount(self.scene.labels)
+        larger = (label for label in np.unique(scene.labels[self._around(rows)]) if sizes[label] > len(rows))
+        costs = ((scene.land(rows, scene.motions[label])[1].sum(), label) for label in larger)
+        cost, label = min(costs, default=(np.inf, STATIC))
+        if cost < scene.costs[rows].sum() + self.config.label_cost / 2:
+            scene.apply(scene.consider(rows, scene.motions[label]), label)
+
+    def _around(self, rows: Rows) -> Rows:
+        surface = self.scene.source.surface
+        return rows_around(surface.tree, surface.points[rows], _MARGIN)
+
+    def _in_view(self, costs: Float[np.ndarray, "n"], landed: Surfels) -> Float[np.ndarray, "n"]:
+        return np.minimum(costs, np.where(is_outside(self.scene.target.outline, landed), _UNSEEN_COST, 1))
