@@ -12,7 +12,7 @@ HostOrDevice = Any
 
 
 class Cloud(NamedTuple):
-    """Points, with unit normals (of either sign) and RGB colours in [0, 1] where they are known."""
+    """Points in metres, with unit normals (of either sign) and RGB colours in [0, 1] where they are known."""
 
     points: Float[HostOrDevice, "*batch n 3"]
     normals: Float[HostOrDevice, "*batch n 3"] | None = None

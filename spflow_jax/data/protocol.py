@@ -10,7 +10,7 @@ class Protocol:
     cuts: str  # Which points the build keeps, in words.
     points: int | None = None  # Sampled from each cloud independently. None scores every point.
     centred: bool = False  # Subtract the mean of the source's sample from both clouds.
-    samplings: int = 1
+    samplings: int = 1  # How many such samples of each pair are averaged.
 
     def __str__(self) -> str:
         steps = [self.cuts]

@@ -44,7 +44,11 @@ def accurate(flow: Flow, truth: Flow, tolerance: float = 0.1) -> Bool[HostOrDevi
 
 
 def flow_metrics(flow: Flow, truth: Flow) -> Metrics:
-    """EPE, strict and relaxed accuracy and the share of outliers, for (n, 3) flows in metres in one frame."""
+    """EPE, strict and relaxed accuracy and the share of outliers, each a mean over the points.
+
+    Args:
+        flow, truth: The estimated and the true flow: (n, 3) in metres, in one frame. NumPy or JAX arrays.
+    """
     error, relative = point_errors(flow, truth)
     strict, relaxed = ((error < most) | (relative < most) for most in (0.05, 0.1))
     inliers = (error <= 0.3) & (relative <= 0.1)  # Stated this way round, NaN is an outlier.

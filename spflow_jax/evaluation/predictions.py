@@ -49,6 +49,10 @@ class Predictions:
     Flow is in metres, ego motion included. Its frame, `axes`, is the raw files'. Where the protocol turns
     those, as for FT3D_s, tools save either frame, so it is the one in which the flow lands nearer to the
     targets. True flow plays no part in that.
+
+    Args:
+        folder: Holds SCENE.npy, or SCENE.npz with `flow`: (n, 3), a row for each row of the raw source.
+        dataset: The pairs to score, whose `names` are the scenes.
     """
 
     def __init__(self, folder: str | Path, dataset: Dataset) -> None:

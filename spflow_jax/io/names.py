@@ -112,12 +112,12 @@ def _by_fraction(names: list[str], stamps: list[tuple[int, str]]) -> Naming:
             readings.append((np.log(steps).std(), naming))
     if not readings:
         return Naming(names)
-    (jitter, best), *rivals = sorted(readings, key=lambda reading: reading[0])
-    if not rivals or rivals[0][0] > 1.2 * jitter + 1e-6:
+    (jitter, best), *others = sorted(readings, key=lambda reading: reading[0])
+    if not others or others[0][0] > 1.2 * jitter + 1e-6:
         return best
-    if rivals[0][1].names != best.names:
+    if others[0][1].names != best.names:
         first, second = next(
-            pair for pair in zip(best.names, rivals[0][1].names, strict=True) if len(set(pair)) > 1
+            pair for pair in zip(best.names, others[0][1].names, strict=True) if len(set(pair)) > 1
         )
         raise SpflowError(
             f"The order of the scans {first} and {second} is ambiguous: the digits after the seconds may be "
