@@ -60,12 +60,12 @@ def estimate_files(arguments: Namespace) -> tuple["Cloud", "Cloud", "FlowEstimat
     from spflow_jax.io.times import read_times
     from spflow_jax.methods.estimation import estimate
 
-    options = estimate_options(arguments)
+    options, scale = estimate_options(arguments), arguments.scale or 1.0
     if arguments.poses:
         refuse(arguments, "ego_motion", "and --poses say the same thing. Give one of them.")
-        options["ego_motion"] = read_motions(Path(arguments.poses), 2)[0]
+        options["ego_motion"] = read_motions(Path(arguments.poses), 2, scale)[0]
     elif arguments.ego_motion:
-        options["ego_motion"] = read_poses(arguments.ego_motion, 1)[0]
+        options["ego_motion"] = read_poses(arguments.ego_motion, 1, scale)[0]
     if arguments.times:
         times = read_times(arguments.times)
         if len(times) != 2:

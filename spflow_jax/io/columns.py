@@ -117,6 +117,12 @@ def _metres(names: list[str]) -> list[float]:
     units = [split_unit(name)[1] for name in names]
     if any(unit in NOT_LENGTHS for unit in units):
         raise SpflowError(f"its columns {', '.join(names)} are not lengths. {PROJECT_REMEDY}")
+    # Words that differ, as in 'x (forward), y (left)', describe the axes. One word for all is their unit.
+    if units[0] == units[1] == units[2] not in ("", *METRES):
+        raise SpflowError(
+            f"the unit of its columns {', '.join(names)} is unknown. Name the columns with --columns, "
+            "and give the metres per unit with --scale."
+        )
     stated = [METRES[unit] for unit in units if unit in METRES]
     return [METRES.get(unit, stated[0] if stated else 1) for unit in units]
 

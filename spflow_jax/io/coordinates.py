@@ -32,10 +32,11 @@ def check_coordinates(points: Float[np.ndarray, "n 3"]) -> None:
             f"its x and y look like longitude and latitude: they span only {spans[:2].max():.2g}, "
             f"near {sample[0, 0]:.4f}, {sample[0, 1]:.4f}. {PROJECT_REMEDY}"
         )
-    far = int(centre.argmax())
     # Millimetres reach such values too, but then the cloud is about as wide as it is far.
-    is_map = centre[far] > max(_COARSE, 50 * spans.max())
-    if is_map and (points.itemsize < 8 or _was_float32(sample, far)):
+    is_far = centre > max(_COARSE, 50 * spans.max())
+    # The furthest axis may be left with too few values to tell by.
+    far = max(range(3), key=lambda a: (is_far[a], len(np.unique(sample[:, a])) >= _FEWEST, centre[a]))
+    if is_far[far] and (points.itemsize < 8 or _was_float32(sample, far)):
         raise SpflowError(
             f"its map coordinates have been rounded to float32, which near {centre[far]:,.0f} moves in steps "
             f"of {np.spacing(np.float32(centre[far])):.2g}. Export them again as float64, or subtract one "
@@ -54,7 +55,9 @@ def _is_geographic(centre: Float[np.ndarray, "3"], spans: Float[np.ndarray, "3"]
 def _was_float32(points: Float[np.ndarray, "n 3"], far: int) -> bool:
     """Whether the axis `far` holds only float32 values, and not because the points are a raster's."""
     values = points[:, far]
-    if (values != values.astype(np.float32)).any() or len(np.unique(values)) < _FEWEST:
+    # Text rounds them again, to a few decimals.
+    slack = np.spacing(np.abs(values).astype(np.float32)) / 10
+    if (np.abs(values - values.astype(np.float32)) > slack).any() or len(np.unique(values)) < _FEWEST:
         return False
     steps = np.gcd.reduce(np.rint(1024 * (points - points[0])).astype(np.int64)) / 1024
     # A raster is level, and has about the same round step both ways.

@@ -68,7 +68,7 @@ def open_folder(log: Path, options: LogOptions) -> Log:
     poses = None
     if options.poses is not None:
         has_clock = listed or (naming.stamps and options.dt is None)
-        poses = poses_from_file(Path(options.poses), naming, times if has_clock else None)
+        poses = poses_from_file(Path(options.poses), naming, times if has_clock else None, options.scale)
         poses = _from_kitti_camera(poses, folder.resolve().parent / "calib.txt", notes)
     rows = zip(naming.names, times.tolist(), known_poses(poses, len(files), notes), strict=True)
     return Log(

@@ -49,8 +49,8 @@ class Track(NamedTuple):
         return poses
 
 
-def read_track(path: Path) -> Track:
-    """Every pose in a text or .npy file, in metres if its header states a unit."""
+def read_track(path: Path, scale: float = 1.0) -> Track:
+    """Every pose in a text or .npy file. A stated unit is converted to the scans', of `scale` metres."""
     from scipy.spatial.transform import Rotation
 
     with parsing(f"poses from {path}", "a list of poses"):
@@ -58,7 +58,7 @@ def read_track(path: Path) -> Track:
             track = _unnamed(np.load(path, allow_pickle=False).astype(float))
         else:
             table = split_table(read_lines(path))
-            track = _named(table) or _unnamed(table.numbers(list(range(table.width))))
+            track = _named(table, scale) or _unnamed(table.numbers(list(range(table.width))))
         for number, pose in enumerate(track.poses, 1):
             if not is_rigid(pose):
                 raise SpflowError(f"pose {number} is not a rotation and a translation. {_FORMS}")
@@ -67,17 +67,17 @@ def read_track(path: Path) -> Track:
     return track
 
 
-def read_poses(path: str | Path, count: int) -> Float[np.ndarray, "count 4 4"]:
+def read_poses(path: str | Path, count: int, scale: float = 1.0) -> Float[np.ndarray, "count 4 4"]:
     """The poses in a file that must hold `count` of them."""
-    poses = read_track(Path(path)).poses
+    poses = read_track(Path(path), scale).poses
     if len(poses) != count:
         raise SpflowError(f"{path} holds {len(poses)} poses, not {count}.")
     return poses
 
 
-def read_motions(path: str | Path, scans: int) -> Float[np.ndarray, "pairs 4 4"]:
+def read_motions(path: str | Path, scans: int, scale: float = 1.0) -> Float[np.ndarray, "pairs 4 4"]:
     """The ego motion from each scan to the next, from one sensor-to-world pose a scan."""
-    poses = read_poses(path, scans)
+    poses = read_poses(path, scans, scale)
     return np.linalg.solve(poses[1:], poses[:-1])
 
 
@@ -93,7 +93,7 @@ def pose_matrices(rows: Float[np.ndarray, "n 7"]) -> Float[np.ndarray, "n 4 4"]:
     return poses
 
 
-def _named(table: Table) -> Track | None:
+def _named(table: Table, scale: float) -> Track | None:
     """The poses under a header of positions and quaternions. None for no header, or one over matrices."""
     lines, units = reversed(table.preamble), [""] * table.width
     for names in (names for line in lines for _, names in headings(line)):
@@ -108,7 +108,7 @@ def _named(table: Table) -> Track | None:
             raise SpflowError(f"it has {table.width} values under {len(names)} names. Name every column.")
         if places:
             rows = table.numbers(places)
-            rows[:, :3] *= [METRES.get(keys[place][1] or units[place], 1) for place in places[:3]]
+            rows[:, :3] *= [METRES.get(keys[place][1] or units[place], scale) / scale for place in places[:3]]
             clock = next((place for place, key in enumerate(keys) if TIME_NAME.fullmatch(key[0])), None)
             times = None if clock is None else _times(table, clock, keys[clock][1] or units[clock])
             return Track(pose_matrices(rows), times)

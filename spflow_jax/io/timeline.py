@@ -37,10 +37,10 @@ def times_from_file(path: Path, naming: Naming) -> Float[np.ndarray, "scans"]:
 
 
 def poses_from_file(
-    path: Path, naming: Naming, times: Float[np.ndarray, "scans"] | None
+    path: Path, naming: Naming, times: Float[np.ndarray, "scans"] | None, scale: float
 ) -> Float[np.ndarray, "scans 4 4"]:
     """One row for each scan or frame, or else poses interpolated at `times`, if the scans have true ones."""
-    track = read_track(path)
+    track = read_track(path, scale)
     count, scans = len(track.poses), len(naming.names)
     if (
         count != scans

@@ -146,7 +146,15 @@ def test_honest_clouds_are_not_refused(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "points", [POINTS + UTM, GRID / 2 + UTM + SHINE[0], GRID / 2 + UTM, (POINTS * 100 + UTM).round()]
+    "points",
+    [
+        POINTS + UTM,
+        (POINTS + UTM).round(2),
+        (POINTS + UTM).round(1),
+        GRID / 2 + UTM + SHINE[0],
+        GRID / 2 + UTM,
+        (POINTS * 100 + UTM).round(),
+    ],
 )
 def test_map_coordinates_in_float64_pass(points):
     assert as_cloud(points).points.tobytes() == points.tobytes()
@@ -165,6 +173,8 @@ def test_map_coordinates_in_float64_pass(points):
         ((POINTS + UTM).astype("f4").astype("f8"), "rounded to float32"),
         ((POINTS + np.array([2e5, 1.5e5, 0])).astype("f4").astype("f8"), "rounded to float32"),
         ((POINTS + np.array([4.3e6, 6e5, 4.7e6])).astype("f4").astype("f8"), "rounded to float32"),
+        ((POINTS / [1, 1, 9] + [4.1e6, 6e5, 4.7e6]).astype("f4").astype("f8"), "rounded to float32"),
+        ((POINTS + np.array([5.3e5, 1.8e5, 0])).astype("f4").astype("f8").round(3), "rounded to float32"),
     ],
 )
 def test_arrays_that_are_no_rows_of_metres_are_refused(tmp_path, rows, cause):

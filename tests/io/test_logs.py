@@ -198,3 +198,13 @@ def test_logs_are_found_at_any_depth(tmp_path):
 def test_a_real_kitti_drive_has_its_scanners_times(real_data):
     (drive,) = find_logs(real_data / "kitti_raw").values()
     assert steps(open_log(drive)) == [0.10314, 0.10313]
+
+
+@pytest.mark.parametrize(("unit", "step"), [(" [m]", 2000), ("", 2)])
+def test_poses_in_a_stated_unit_are_converted_to_that_of_the_scans(tmp_path, unit, step):
+    for index in range(2):
+        np.save(tmp_path / f"{index}.npy", np.eye(3))
+    (poses := tmp_path / "poses.csv").write_text(
+        f"x{unit},y{unit},z{unit},qw,qx,qy,qz\n0,0,0,1,0,0,0\n2,0,0,1,0,0,0\n"
+    )
+    assert open_log(tmp_path, poses=poses, scale=0.001)[1].pose[0, 3] == pytest.approx(step)

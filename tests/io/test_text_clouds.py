@@ -98,6 +98,8 @@ def test_a_missing_value_keeps_its_row(read, header, gap):
         ("Nr Rechts Hoch Oben\n" + each_row("{i} {} {} {}"), "its columns are Nr, Rechts"),
         ("Point Latitude Longitude Ellipsoid Height\n" + each_row("{i} {} {} {}"), "are not metres"),
         ("x (deg),y (deg),z (m)\n" + CLEAN, "are not lengths"),
+        ("x (mils),y (mils),z (mils)\n" + CLEAN, "unit of its columns.*is unknown"),
+        ("x (0.01 m),y (0.01 m),z (0.01 m)\n" + CLEAN, "unit of its columns.*is unknown"),
         ("4\n" + CLEAN.replace(",", " "), "promises 4 points, but 3 follow"),
         ("1.5 2.5\n3.5 4.5\n", "no line that starts with three numbers"),
     ],
@@ -116,6 +118,7 @@ def test_an_unclear_table_is_refused_with_its_cause(read, text, cause):
         ("Easting (US ft),Northing (US ft),Elevation (US ft)", 1200 / 3937),
         ("x,y,z\nmm,mm,mm", 0.001),
         ("# Units: feet", 0.3048),
+        ("x (forward),y (left),z (up)", 1),
     ],
 )
 def test_a_stated_unit_is_converted_to_metres(read, header, metres):

@@ -69,7 +69,9 @@ def open_recording(path: Path, files: list[Path], options: LogOptions) -> Log:
     times = times_from_file(options.times, naming) if options.times else times_from_names(naming, options.dt)
     poses = None
     if options.poses is not None and (isinstance(options.poses, Path) or Path(options.poses).is_file()):
-        poses = poses_from_file(Path(options.poses), naming, times if options.times else stamps)
+        poses = poses_from_file(
+            Path(options.poses), naming, times if options.times else stamps, options.scale
+        )
     elif options.poses is not None:
         poses = recorded_poses(files, topics, options.poses, frames[0], stamps)
         if np.isfinite(poses).all(axis=(1, 2)).sum() < 2:
