@@ -62,4 +62,4 @@ def label_batch(
 ) -> Labels:
     """`label_pair` along a leading axis."""
     batch = jax.lax.stop_gradient((source, target, flow))
-    return map_batch(lambda pair, links: label_pair(*pair, config, links), batch, links)
+    return map_batch(lambda p, q, f, links: label_pair(p, q, f, config, links), *batch, links)

@@ -53,7 +53,7 @@ def needs[Function: Callable[..., Any]](*fields: str) -> Callable[[Function], Fu
     if len(set(fields) & set(_LABELS)) > 1:
         raise SpflowError(f"A batch has one kind of labels, so a loss cannot need all of {fields}.")
 
-    def declare(function: Any) -> Function:
+    def declare(function: Any) -> Any:
         function.needs = frozenset(fields)
         return function
 

@@ -68,6 +68,7 @@ class Predictor(NamedTuple):
     def _once(self, source: Vectors, target: Vectors, queries: Vectors) -> Vectors:
         variables, config, size = self
         module, clouds = build_network(config), [np.resize(cloud, (size, 3)) for cloud in (source, target)]
+        inputs: Any
         if type(module) is FlowNet3D:
             inputs = find_graph_on_host(source, target, config, propagate=False)
             anchors = source[inputs.source.centres]

@@ -12,7 +12,13 @@ from zipfile import ZipFile, is_zipfile
 import numpy as np
 from jax.numpy import bfloat16
 
-_DTYPES = {"Float": "<f4", "Half": "<f2", "Double": "<f8", "BFloat16": bfloat16, "Long": "<i8"}
+_DTYPES: dict[str, Any] = {
+    "Float": "<f4",
+    "Half": "<f2",
+    "Double": "<f8",
+    "BFloat16": bfloat16,
+    "Long": "<i8",
+}
 _MARK = pickletools.markobject
 
 
@@ -64,7 +70,8 @@ def _dtypes(tensors: dict[str, Any]) -> dict[str, np.dtype]:
 def _parse(file: IO[bytes]) -> Any:
     """The next pickle in `file` as plain containers, for the opcodes that `torch.save` writes."""
     stack: list[Any] = []
-    marks, memo = [], {}
+    marks: list[int] = []
+    memo = {}
     for opcode, argument, _ in pickletools.genops(file):
         name, taken = opcode.name, opcode.stack_before
         # What the opcode takes: its own operands, then everything since the last mark if it uses one.
