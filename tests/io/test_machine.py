@@ -3,6 +3,8 @@
 import hashlib
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -92,3 +94,23 @@ def test_cores_are_those_that_slurm_and_the_container_grant(tmp_path, monkeypatc
     monkeypatch.setattr(os, "process_cpu_count", lambda: 64)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
     assert parallel.usable_cores() == cores
+
+
+def test_kernels_are_cached_outside_a_read_only_install_and_follow_the_files_that_they_inline(tmp_path):
+    (install := tmp_path / "install").mkdir()
+    opening = "from spflow_jax.geometry.compiled import kernel\n"
+    (install / "outer.py").write_text(f"{opening}from inner import f\n@kernel\ndef g():\n    return 2 * f()")
+    # Root may write anywhere, so the folder is made to look read-only.
+    script = f"""
+import os, sys
+os.access = lambda path, mode, access=os.access: str(path) != {str(install)!r} and access(path, mode)
+sys.path.append({str(install)!r})
+import outer
+print(outer.g(), len(outer.g.stats.cache_hits))
+"""
+    answers = []
+    for value in (1, 1, 4):
+        (install / "inner.py").write_text(f"{opening}@kernel\ndef f():\n    return {value}")
+        answers.append(subprocess.check_output([sys.executable, "-B", "-c", script], text=True).split())
+    assert answers == [["2", "0"], ["2", "1"], ["8", "0"]]
+    assert {path.name for path in install.iterdir()} == {"inner.py", "outer.py"}
