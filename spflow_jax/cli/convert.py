@@ -18,12 +18,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from spflow_jax.axes import basis
+    from spflow_jax.io.ownership import check_local
     from spflow_jax.models.checkpoints import load_checkpoint
-    from spflow_jax.models.checkpoints.network import check_local, read_weights, write_weights
+    from spflow_jax.models.checkpoints.network import read_weights, write_weights
 
     if arguments.output.suffix.lower() != ".npz":
         raise SpflowError(f"Cannot write {arguments.output}. End the name with .npz.")
-    check_local(str(arguments.output))
+    check_local(arguments.output)
     if arguments.output.exists() and arguments.output.stat().st_size:
         try:
             read_weights(arguments.output)

@@ -22,7 +22,7 @@ from spflow_jax.evaluation.predictions import prediction_file, read_prediction
 from spflow_jax.io.arrays import reading
 from spflow_jax.io.atomic import replacing
 from spflow_jax.io.clouds import read_cloud
-from spflow_jax.io.ownership import MARK
+from spflow_jax.io.ownership import MARK, check_local
 from spflow_jax.io.parallel import map_in_order
 from spflow_jax.types import Cloud, FlowMethod
 
@@ -40,6 +40,7 @@ def write_submission(path: Path, method: FlowMethod | Path, raw: Path, masks: Pa
 
     A point is marked dynamic if its flow is 0.05 m or more from what the log's poses give a static one.
     """
+    check_local(path)
     _check_replaceable(path)
     logs = {log.name: log for log in find_logs(raw, ("train", "val", "test"))}
     next_sweeps = lru_cache(maxsize=None)(lambda log: dict(pairwise(sweep_files(log))))

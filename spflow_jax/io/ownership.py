@@ -62,8 +62,18 @@ def is_ours(path: str | Path) -> bool:
         return False
 
 
+def check_local(output: str | Path) -> None:
+    """Refuse an address such as gs://bucket/run, which as a path would make a local folder of that name."""
+    if re.match(r"[A-Za-z][\w+.-]+:/", Path(output).as_posix()):
+        raise SpflowError(
+            f"Cannot write to {output}: outputs are local paths. Mount the bucket, with gcsfuse for "
+            "example, or write to a disk and copy the result."
+        )
+
+
 def check_replaceable(path: Path) -> None:
     """Raise SpflowError unless `path` is absent, empty or an output of this program."""
+    check_local(path)
     if path.is_dir():
         raise SpflowError(f"{path} is a folder. Name a file to write.")
     if path.exists() and path.stat().st_size and not is_ours(path):

@@ -11,6 +11,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from spflow_jax.errors import SpflowError
 from spflow_jax.io.logs import find_logs, is_log
 from spflow_jax.io.maps import check_map_path
+from spflow_jax.io.ownership import check_local
 from spflow_jax.logs.fleet import Task, run_fleet
 from spflow_jax.logs.report import LogReport
 from spflow_jax.logs.run import run_log
@@ -57,6 +58,8 @@ def estimate_log(
     Returns:
         A report for each log. One log of many that fails has an `error`; a single one raises SpflowError.
     """
+    for place in filter(None, (output, map)):
+        check_local(place)
     log, output, map_path = Path(log), Path(output), None if map is None else Path(map)
     if jobs is not None and (jobs < 1 or scheduler):
         raise SpflowError("Give either a number of jobs, which is 1 or more, or a scheduler.")

@@ -25,8 +25,9 @@ from spflow_jax.logs.settings import Settings
 from spflow_jax.logs.static_map import static_map
 from spflow_jax.logs.stream import track_log
 from spflow_jax.logs.tables import objects_table, poses_table, scan_poses
+from spflow_jax.methods.frame import Frame
 from spflow_jax.methods.result import FlowEstimate
-from spflow_jax.types import Cloud
+from spflow_jax.types import Cloud, valid_rows
 
 # A step whose files are yet to be written, with its source, its result and its bookmark as JSON.
 Draft = tuple[Step, Cloud, FlowEstimate, str]
@@ -60,7 +61,7 @@ def run_log(
                 written += 1
                 progress(len(steps) - len(lost) + written, len(files))
         results = _finish(manifest, feed, map_path)
-    notes = list(feed.scans.notes)
+    notes = [*feed.scans.notes, *(_unit_notes(first[0][1], settings.scale) if first else ())]
     if strays := [name for name in strays if not map_path or name != map_path.name]:
         notes.append(f"Left alone, and no part of these results: {', '.join(strays)}.")
     return LogReport(
@@ -76,6 +77,13 @@ def run_log(
         notes=notes,
         map=map_path,
     )
+
+
+def _unit_notes(cloud: Cloud, scale: float) -> list[str]:
+    """The estimator shrinks millimetres by itself, but the map, the pictures and the summary cannot."""
+    if Frame.around(cloud.points[valid_rows(cloud.points)], scale).zoom > scale / 10:
+        return []
+    return ["The scans are too large to be in metres, as distances and maps take them. Give --scale."]
 
 
 def _check_places(

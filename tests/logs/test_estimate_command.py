@@ -8,7 +8,7 @@ import pytest
 import trimesh
 from known_logs import contents, spflow
 
-from spflow_jax import SpflowError, estimate, read_cloud
+from spflow_jax import SpflowError, estimate, estimate_log, read_cloud
 from spflow_jax.data.synthetic import make_scene
 from spflow_jax.logs import run
 
@@ -82,6 +82,9 @@ def test_a_known_motion_reaches_the_estimator(slide, tmp_path, option):
         ("slide -o flows --map map.obj", ".ply, .pcd"),
         ("slide -o flows --format ply --map flows/9.ply", "name of a flow file"),
         ("slide -o flows --jobs 0", "1 or more"),
+        ("slide -o gs://bucket/flows", "Mount the bucket"),
+        (". -o s3://bucket/flows", "Mount the bucket"),
+        ("slide/8.npy slide/9.npy -o gs://bucket/flow.npz", "Mount the bucket"),
         ("nothing -o flows", "holds 0 cloud files"),
     ],
 )
@@ -134,6 +137,14 @@ def test_a_stopped_log_resumes_to_the_same_bytes(drive, tmp_path, monkeypatch):
     (tmp_path / "flows/2.npz").unlink()
     assert spflow("estimate", drive, "-o", tmp_path / "flows") == 0
     assert contents(tmp_path / "flows") == contents(tmp_path / "unbroken")
+
+
+def test_a_log_in_millimetres_is_measured_in_metres_or_asks_for_its_scale(slide, tmp_path):
+    for scan in slide.iterdir():
+        np.save(scan, 1000 * np.load(scan))
+    [unscaled], [scaled] = (estimate_log(slide, tmp_path / "flows", scale=scale) for scale in (1, 0.001))
+    assert "--scale" in str(unscaled) and "--scale" not in str(scaled)
+    assert scaled.distance == pytest.approx(4 * np.linalg.norm(STEP), rel=0.02)
 
 
 def test_an_unrelated_scan_is_reported(slide, tmp_path, capsys):
