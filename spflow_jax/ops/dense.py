@@ -50,14 +50,16 @@ def product(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "...
 
 def row_argmax(scores: Float[Array, "*rows m"]) -> Int[Array, "*rows"]:
     """The first maximum of each row. On a CPU it takes two plain reductions, which vectorise."""
+    in_one_pass = partial(jax.lax.argmax, axis=scores.ndim - 1, index_dtype=jnp.int32)
 
     def in_two_passes(scores: Array) -> Array:
         width = scores.shape[-1]
         best = scores == scores.max(axis=-1, keepdims=True)
-        return jnp.where(best, jnp.arange(width, dtype=jnp.float32), width - 1).min(-1).astype(jnp.int32)
+        places = jnp.where(best, jnp.arange(width, dtype=jnp.float32), width).min(-1).astype(jnp.int32)
+        # XLA may compute the scores anew for each pass and round them differently. Then none is the maximum.
+        return jax.lax.cond((places < width).all(), lambda _: places, in_one_pass, scores)
 
-    in_one_pass = partial(jax.lax.argmax, axis=scores.ndim - 1, index_dtype=jnp.int32)
-    if scores.shape[-1] > 2**24:  # Past the integers that float32 holds.
+    if scores.shape[-1] >= 2**24:  # Past the integers that float32 holds.
         return in_one_pass(scores)
     return jax.lax.platform_dependent(scores, cpu=in_two_passes, default=in_one_pass)
 
