@@ -59,6 +59,3 @@ def _components(links: Int[Array, "n k"], joined: Bool[Array, "n k"]) -> Int[Arr
         return hooked[hooked], roots
 
     return jax.lax.while_loop(lambda state: (state[0] != state[1]).any(), merge, (rows, rows - 1))[0]
-
-
-find_groups = find_links_on_host
