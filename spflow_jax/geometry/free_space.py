@@ -28,6 +28,11 @@ class RangeImage(NamedTuple):
     around: Float[np.ndarray, "rows columns"]  # The same without the pixel's own ray.
     hidden: float  # The share of the scan that lies behind the rest. From the true viewpoint, little does.
 
+    @property
+    def place(self) -> Float[np.ndarray, "3"]:
+        """Of the sensor, in the scan's frame."""
+        return -self.sensor.translation @ self.sensor.rotation
+
     def clearance(self, points: Points, motion: RigidTransform | None = None) -> Float[np.ndarray, "n"]:
         """How far beyond each point the rays went, less a margin. Over 0, the scan saw through the point.
 
@@ -50,9 +55,9 @@ class RangeImage(NamedTuple):
             return through
         return _far_from_returns(clearance, points, motion.matrix, self.sensor.matrix, returns, tree)
 
-    def stands_out(self, points: Points) -> Bool[np.ndarray, "n"]:
-        """Which of the scan's own points the rays on every side passed by."""
-        return _clearance(points, self.sensor.matrix, self.lowest, self.around) > 0
+    def relief(self, points: Points) -> Float[np.ndarray, "n"]:
+        """For the scan's own points, `clearance` by the rays beside each. Over 0, all of them passed it by."""
+        return _clearance(points, self.sensor.matrix, self.lowest, self.around)
 
 
 def range_image(points: Points, sensor: RigidTransform) -> RangeImage:

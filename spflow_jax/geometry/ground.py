@@ -4,13 +4,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from spflow_jax.geometry.compiled import kernel
-from spflow_jax.geometry.kdtree import build_tree, query_tree
-from spflow_jax.geometry.normals import fit_planes
-from spflow_jax.geometry.rigid import Points, RigidTransform, principal_frame
-from spflow_jax.geometry.voxels import spread, voxel_downsample
+from spflow_jax.geometry.levelling import THICKNESS, level_frame
+from spflow_jax.geometry.rigid import Points
+from spflow_jax.geometry.voxels import voxel_downsample
 from spflow_jax.types import valid_rows
 
-THICKNESS = 0.2  # Points this close to the ground's surface belong to it.
 _CELL = 0.5
 _CORE = 55.0  # From the middle of the scene, cells have that size for at least so far.
 _MOST_CELLS = 1024  # Along a side of the grid. A wider scene gets larger cells.
@@ -28,50 +26,14 @@ def find_ground(points: Points) -> Bool[np.ndarray, "n"]:
     ground, valid = np.zeros(len(points), bool), valid_rows(points)
     if valid.any():
         middle = np.median(points[valid][::16], axis=0).astype(np.float64)
-        points = points[valid] - middle * (np.abs(middle).max() > 1000)
+        points, voxels = voxel_downsample(points[valid] - middle * (np.abs(middle).max() > 1000), 0.1)
         if (level := level_frame(points)) is not None:
-            ground[valid] = ground_heights(level.apply(points))[1]
+            ground[valid] = ground_heights(level.apply(points))[1][voxels]
     return ground
 
 
-def level_frame(points: Points, up: Float[np.ndarray, "3"] | None = None) -> RigidTransform | None:
-    """The motion that lays the ground's main plane at z = 0 with the scene above it, if there is one.
-
-    The ground is a large plane with little behind it. Geometry cannot tell a floor from a ceiling or a
-    corridor's wall, so a plane that faces about `up` (by default z, as for most sensors) comes first.
-    Any other must be the plane along which the scene spreads out.
-    """
-    voxels = voxel_downsample(points, _CELL)[0]
-    if len(voxels) < 1000:  # A room.
-        voxels = voxel_downsample(points, _CELL / 2)[0]
-    if len(voxels) < _WIDE:
-        return None
-    sample = voxels[spread(np.arange(len(voxels)), 1000)]
-    normals, variances = fit_planes(voxels, query_tree(build_tree(voxels), sample, 10, np.inf))
-    flat, up = variances[:, 0] < 0.03 * variances[:, 1], np.array([0.0, 0, 1]) if up is None else up
-    normals *= np.where(normals @ up < 0, -1, 1)[:, None]
-    upright = normals @ up > 0.8
-    for is_upright, least in ((True, 0.03), (False, 0.08)):
-        trials = spread(np.flatnonzero(flat & (upright | (not is_upright))), 64)
-        heights = normals[trials] @ sample.T - (normals * sample)[trials].sum(1, keepdims=True)
-        support = (np.abs(heights) < THICKNESS) & (np.abs(normals[trials] @ normals.T) > 0.95)
-        below, above = (heights < -1).sum(1), (heights > 1).sum(1)
-        if is_upright:
-            scores = (support.sum(1) - below) * (above > below) * ((normals * sample)[trials].sum(1) < 1)
-        else:
-            low = heights.var(1) < 0.6 * np.linalg.eigvalsh(np.cov(sample.T))[1]
-            scores = (support.sum(1) - np.minimum(below, above)) * low
-        if scores.max(initial=0) >= max(least * len(sample), 15):
-            level = principal_frame(sample[support[scores.argmax()]])
-            height = level.apply(sample)[:, 2]
-            if (height < -2 * THICKNESS).sum() > (height > 2 * THICKNESS).sum():
-                level = RigidTransform(np.diag([1.0, -1, -1, 1])) @ level
-            return level
-    return None
-
-
 def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndarray, "n"]]:
-    """For points in a `level_frame`, each one's height above the ground, and whether it is ground.
+    """For 0.1 m voxels in a `level_frame`, each one's height above the ground, and whether it is ground.
 
     Bare ground is flat, and lies on the main plane or in wide patches that rise no more steeply than a road.
     Elsewhere the ground is as high as the nearest bare ground.
@@ -90,22 +52,27 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
     wide = flat & (sizes >= _WIDE)
     # One scan line across a far car is flat too, but has higher ones beside it.
     flat &= (counts >= _COVERED) | _clear_around(surface, top)
+    if (overhead := wide & (surface > 1)).any():
+        # A ceiling, or a scan line along a facade, has returns well below it on every side.
+        wide &= ~overhead | (
+            surface < _envelope(np.where(top < 1e9, bottom, np.inf), 0.6 * _SLOPE * size)[0] + 0.5
+        )
     bare = wide | (flat & (np.abs(surface) < THICKNESS))
+    sure = wide if wide.any() else bare
+    distance, nearest = _envelope(np.where(sure, 0, np.inf), size)
+    heights = np.where(sure, surface, 0).ravel()[nearest]
+    # What lies lower than a road can fall from there is a reflection.
+    direct = (top < 1e9) & (bottom > heights - THICKNESS - _SLOPE * np.maximum(distance - _BESIDE, 0))
     # Far away the ground is short arcs of scan rings. Each joins if it is level with the ground before it.
-    distance, nearest = _envelope(np.where(bare, 0, np.inf), size)
-    rise = surface - np.where(bare, surface, 0).ravel()[nearest]
-    bare |= flat & (np.abs(rise) < _STEP + _FAR_SLOPE * np.minimum(distance, 20))
+    bare |= flat & (np.abs(surface - heights) < _STEP + _FAR_SLOPE * np.minimum(distance, 20))
     bare &= surface < _envelope(np.where(bare, surface, np.inf), _SLOPE * size)[0] + THICKNESS
     distance, nearest = _envelope(np.where(bare, 0, np.inf), size)
     # Where a road falls away unseen, the lowest returns around bound it.
-    # Those under wide ground are reflections.
-    lowest = _envelope(np.where(top < 1e9, bottom, np.inf), _SLOPE * size)[0] + _STEP
-    heights = np.where(bare, surface, 0).ravel()[nearest]
-    heights = np.where(
-        wide.ravel()[nearest] & (distance <= 2 * _BESIDE), heights, np.minimum(heights, lowest)
-    )
+    lowest = _envelope(np.where(direct, bottom, np.inf), _SLOPE * size)[0] + _STEP
+    heights = np.minimum(np.where(bare, surface, 0).ravel()[nearest], lowest)
     above = points[:, 2] - np.where(bare, surface, heights).ravel()[cells]
-    if sizes[bare].max(initial=0) < _WIDE / 3:  # The ground was cut away, but for some tufts.
+    # Mere tufts mean that the ground was cut away, unless the sensor looks up at a ceiling.
+    if sizes[bare].max(initial=0) < _WIDE / 3 and np.median(above) < _HEADROOM:
         return above, np.zeros(len(points), bool)
     # Under or beside something that stands, low points are ground only if bare ground shows close by.
     thickness = np.where(flat, THICKNESS, np.where(distance <= _BESIDE, THICKNESS / 2, -np.inf))

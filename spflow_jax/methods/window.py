@@ -29,6 +29,7 @@ from spflow_jax.types import Cloud, valid_rows
 logger = logging.getLogger(__name__)
 
 _MOST_WITNESSES = 10  # On each side, however fast the sensor.
+_UNRELATED = 0.7  # The ego cost of scans that show different scenes, at least.
 _POSE_TOLERANCE = 0.3  # Metres.
 
 
@@ -101,7 +102,9 @@ class Window:
         frame, dt = self.frame_for(source.cloud), target.time - source.time
         if not 0 < dt < np.inf:
             raise SpflowError(f"The time step is {dt} s. Each scan must be later than the one before.")
-        prior = None if before is None else before[0]._replace(motion=before[0].motion.scaled(dt / before[1]))
+        prior = None
+        if before is not None and before[0].cost < _UNRELATED:  # Scans that did not match foretell nothing.
+            prior = before[0]._replace(motion=before[0].motion.scaled(dt / before[1]))
         pose, guess = (motion and frame.motion_inward(motion) for motion in (pose, guess))
         if pose is not None:
             guess, prior = guess or (prior and prior.motion), Ego(pose, prior.cost if prior else 0.0)

@@ -7,13 +7,14 @@ from jaxtyping import Bool, Float
 
 from spflow_jax.geometry.kdtree import build_tree, query_tree
 from spflow_jax.geometry.segments import Rows, members
-from spflow_jax.geometry.surfels import ACROSS, centres
+from spflow_jax.geometry.surfels import ACROSS, centres, match, move_surfels
 from spflow_jax.geometry.threads import together
 from spflow_jax.methods.rigid.labelling import Labeller
 from spflow_jax.methods.rigid.scene import STATIC
 from spflow_jax.methods.rigid.tracks import Track
 
 FEWEST_SURFELS = 4
+_STRIDE = 4
 _TALLEST = 4.0  # Metres, of what drives.
 
 
@@ -22,8 +23,9 @@ class Candidates:
 
     def __init__(self, labeller: Labeller, tracks: Sequence[Track], reach: float) -> None:
         self.scene, self.config, self.smooth = labeller.scene, labeller.config, labeller.smooth
-        self.suspect, self.misfit_weights = together(
-            lambda: self.smooth(self._seen_changing(reach)) > 0.4, self._misfit_weights
+        self.suspect, (self.misfit_weights, self.drift) = together(
+            lambda: self.smooth(self._seen_changing(reach)) > 0.4,
+            lambda: (self._misfit_weights(), self._drift()),
         )
         self.tracked = np.full(len(self.suspect) + 1, -1)  # The track that expects each surfel.
         for number, track in enumerate(tracks):
@@ -43,6 +45,20 @@ class Candidates:
         """Misfit is expected where the target hides a surfel, and says less where it did not look."""
         clearance = self.scene.target.clearance(self.scene.source.surface.points, self.scene.ego)
         return np.where(np.isnan(clearance), 0.5, np.where(clearance < -0.5, 0.2, 1.0))
+
+    def _drift(self) -> Float[np.ndarray, "surfels"]:
+        """How much worse the furthest scan fits than the target, which shows what is too slow to vacate.
+
+        It is a sample: 0 for most surfels, and as much larger for the rest.
+        """
+        scene, drift = self.scene, np.zeros(len(self.scene.labels))
+        if not scene.is_lone:
+            scan, _, ego = scene.witnesses[-1]
+            rows = np.flatnonzero(scene.source.non_ground & ~scene.source.surface.vague)[::_STRIDE]
+            moved = move_surfels(scene.source.surface.surfels[rows], ego.matrix)
+            costs = match(moved, scan.surface.surfels, scan.surface.tree, 0.0)[0]
+            drift[rows] = _STRIDE * (costs - scene.costs[rows]) * (scan.clearance(centres(moved)) > -0.5)
+        return drift
 
     def patches(self, growth: int) -> Bool[np.ndarray, "surfels"]:
         """Changing surfels, grown by so many links. A mover that touches the static scene shows only so."""
@@ -68,7 +84,8 @@ class Candidates:
         misfit -= np.maximum(0.5 * self.config.label_cost, 0.02 * sizes)
         if not scene.is_lone:  # Free space shows all but what has just set off.
             misfit *= (total(scene.vacated[rows]) > 2) & (sizes < 1500) & (misfit > 0.04 * sizes)
-        promise = np.maximum(change, misfit)
+        drift = total(self.drift[rows] * static) - 0.15 * sizes - 3
+        promise = np.maximum.reduce([change, misfit, drift])
         if scene.on_wheels and scene.source.heights is not None:  # Treetops sway, but go nowhere.
             promise -= 0.5 * total(scene.source.heights[rows] > _TALLEST)
         # Scan lines and foliage change from one sweep to the next without going anywhere.

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from spflow_jax.geometry.rigid import RigidTransform
-from spflow_jax.methods.rigid.ego_fit import FINAL_SCALES, SEARCH_SCALES, Ego, Sample, voted_motions
+from spflow_jax.methods.rigid.ego_fit import FINAL_SCALES, SEARCH_SCALES, Ego, Sample, barring, voted_motions
 from spflow_jax.methods.rigid.scan import VAGUE_WEIGHT, Scan
 from spflow_jax.methods.rigid.scene import STATIC, Scene
-from spflow_jax.methods.rigid.traffic import is_roadside_bare, lead_off_road, passing_roadside
+from spflow_jax.methods.rigid.traffic import is_roadside_bare, is_traffic, lead_off_road, passing_roadside
 
 __all__ = ["Ego", "find_ego", "refit_ego"]
 
@@ -37,10 +37,17 @@ def find_ego(
             best = best._replace(determined=False)
     else:
         best = few.fit(prior.motion, SEARCH_SCALES[4:])
-        if best.cost * _CLEARLY_BETTER > prior.cost:
+        if best.cost > min(prior.cost / _CLEARLY_BETTER, _POOR_COST):
             found = _search(source, target, few, reach, guess)
-            if found.cost < _CLEARLY_BETTER * best.cost and not _is_traffic(source, target, found, best):
-                best = found
+            best = found if found.cost < _CLEARLY_BETTER * best.cost else best
+        if _travel(best) < _travel(prior) / 4 - _STANDING:
+            way = prior.motion.translation / _travel(prior)
+            held = Sample(source, target, weights, 1000).fit(
+                prior.motion, FINAL_SCALES, barring(way[:, None])
+            )
+            # A sudden halt needs proof. Traffic that keeps pace looks like one, and so does a smooth tunnel.
+            if held.cost < best.cost + 0.1 or is_traffic(source, target, best.motion, held.motion):
+                return held._replace(determined=prior.determined)
     many = Sample(source, target, weights, 1000)
     motion = many.fit(best.motion, FINAL_SCALES).motion
     stiffness = many.open_directions(motion)
@@ -80,14 +87,6 @@ def _search(source: Scan, target: Scan, few: Sample, reach: float, guess: RigidT
     wide = Sample(source, target, weights, 100).best([still, *(s for starts in voted for s in starts)])
     wide = few.best([wide.motion])
     return wide if wide.cost < _CLEARLY_BETTER * found.cost else found
-
-
-def _is_traffic(source: Scan, target: Scan, found: Ego, expected: Ego) -> bool:
-    """Whether a sudden halt shows only on the road, where vehicles that keep pace look static."""
-    halts = _travel(found) < _travel(expected) / 4 - _STANDING
-    return (
-        halts and source.view is not None and lead_off_road(source, target, found.motion, expected.motion) < 3
-    )
 
 
 def _turns(scan: Scan) -> Iterator[RigidTransform]:

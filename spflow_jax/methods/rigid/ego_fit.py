@@ -61,12 +61,16 @@ class Sample:
         """A stiffness that bars each shift that slides nearly every crisp surfel along itself."""
         moved = move_surfels(self.source.sample, motion.matrix)
         costs = match(moved, self.target.surfels, self.target.tree, 0.0)[0]
-        normals = moved[(costs < 0.3) & (moved[:, RADIUS] < 0.5) & (moved[:, ACROSS] < 0.1**2), 3:6]
+        normals = moved[(costs < 0.3) & (moved[:, RADIUS] < 0.8) & (moved[:, ACROSS] < 0.1**2), 3:6]
         # A scene with a vertical has a floor, seen or not.
         level = np.eye(3) if self.up is None else self.upright.rotation[:2]
         directions = level.T @ np.linalg.eigh(level @ normals.T @ normals @ level.T)[1]
-        directions = directions[:, (np.abs(normals @ directions) > 0.7).sum(axis=0) < FEWEST_WITNESSES]
-        return np.pad(1e7 * directions @ directions.T, (3, 0))
+        return barring(directions[:, (np.abs(normals @ directions) > 0.7).sum(axis=0) < FEWEST_WITNESSES])
+
+
+def barring(directions: Float[np.ndarray, "3 k"]) -> Stiffness:
+    """The stiffness that allows no shift along these unit vectors."""
+    return np.pad(1e7 * directions @ directions.T, (3, 0))
 
 
 def voted_motions(

@@ -26,7 +26,10 @@ class Evidence(NamedTuple):
     facing: float  # The share that moves through its own plane, not along it.
     unseen: float  # The share that would leave the view if it stood still.
     hidden: float  # The share that something else would hide from the target if it stood still.
+    ends: int  # The surfels in plain view that only this motion explains.
+    distance: float  # From the sensor.
     height: float
+    width: float
     expected: bool  # A track foretold about this motion.
 
 
@@ -40,7 +43,11 @@ def gather_evidence(
     own = move.landed[:, :3] - still
     travel = np.sqrt(np.square(own).sum() / len(rows))
     through = np.abs((move.landed[:, 3:6] * own).sum(axis=1))
-    heights = points @ source.upright.rotation[2]
+    length, depth, height = np.ptp(source.upright.rotation @ points.T, axis=1)
+    # What comes nearer hides its own former place, which is not being hidden by something else.
+    sight = still.sum(axis=0) / len(rows) - scene.target.sensor
+    nearer = max(-own.sum(axis=0) @ sight / (len(rows) * np.linalg.norm(sight) + 1e-9), 0.0)
+    unseen, hidden = is_outside(scene.target.outline, still), scene.target.clearance(still) < -1 - nearer
     middle = points.sum(axis=0) / len(rows)
     gaps = (np.linalg.norm(motion.apply(middle) - move.motion.apply(middle)) for motion in tracked)
     return Evidence(
@@ -51,9 +58,12 @@ def gather_evidence(
         border=border_weight(source.graph, potts, rows, scene.marked(rows)),
         vague=np.count_nonzero(source.surface.vague[rows]) / len(rows),
         facing=np.count_nonzero(through > travel / 2) / len(rows),
-        unseen=np.count_nonzero(is_outside(scene.target.outline, still)) / len(rows),
-        hidden=np.count_nonzero(scene.target.clearance(still) < -1 - travel) / len(rows),
-        height=heights.max() - heights.min(),
+        unseen=np.count_nonzero(unseen) / len(rows),
+        hidden=np.count_nonzero(hidden) / len(rows),
+        ends=int(np.count_nonzero((scene.costs[rows] - move.costs > 0.5) & ~unseen & ~hidden)),
+        distance=float(np.linalg.norm(sight)),
+        height=height,
+        width=np.hypot(length, depth),
         expected=any(gap < _SPEED_CHANGE * scene.dt + travel / 4 for gap in gaps),
     )
 
@@ -66,12 +76,14 @@ def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: flo
     if seen.height < 0.15 or said.refuted > 0.03 + min(0.5 * said.vacated, 0.1):
         return False
     if scene.is_lone:
-        shows = said.vacated > 0.1 or (scene.repeats and _shows_in_its_shape(seen))
-        return shows and _pays(seen, said, label_cost)
-    # Static things gain a little from error in the poses, and small ones more by chance.
+        shows = said.vacated > 0.1 + 0.3 * seen.hidden or (scene.repeats and _shows_in_its_shape(seen))
+        return (shows and _pays(seen, said, label_cost)) or (scene.repeats and _shows_at_its_ends(seen))
+    # Static things gain a little from error in the poses, which grows with distance, and small ones more by chance.
     support = said.gain + min(sum(seen.gains) / 2 / seen.size, 0.3) + 0.15 * said.vacated
     support -= 0.2 * seen.vague + seen.border / seen.size
-    enough = support > 0.28 + (0.0 if seen.expected else 0.55) / np.sqrt(seen.size)
+    enough = support > min(0.14 + 0.007 * seen.distance, 0.28) + (0.0 if seen.expected else 0.55) / np.sqrt(
+        seen.size
+    )
     leaves = said.vacated * seen.size >= max(2, 0.1 * seen.size)
     return enough and said.gain > 0.1 and seen.cost < 0.55 and (leaves or seen.expected or seen.facing > 0.3)
 
@@ -88,6 +100,16 @@ def _pays(seen: Evidence, said: Testimony, label_cost: float) -> bool:
 def _shows_in_its_shape(seen: Evidence) -> bool:
     """Whether a whole, well-fitting thing moves through its own surface. A wall only slides along itself."""
     gain = sum(seen.gains) / 2 / seen.size
-    is_whole = seen.cost < 0.25 and seen.border < 0.08 * seen.size and gain > 0.07 and seen.hidden < 0.6
+    is_whole = (
+        seen.cost < 0.25 + 0.1 * gain and seen.border < 0.08 * seen.size and gain > 0.07 and seen.hidden < 0.6
+    )
     is_clear = min(seen.gains) > 0.15 * seen.size and seen.hidden < 0.15 and seen.vague < 0.3
-    return is_whole and seen.facing > (0.08 if is_clear else 0.2)
+    # A pole that only one column of rays meets is met at another place each time.
+    return is_whole and seen.width > 0.3 and seen.facing > (0.08 if is_clear else 0.2)
+
+
+def _shows_at_its_ends(seen: Evidence) -> bool:
+    """Whether the flank of a long vehicle slides along itself. A wall's ends only hide or leave the view."""
+    is_flank = seen.size > 200 and seen.height > 1 and seen.vague < 0.1 and seen.border < 0.05 * seen.size
+    has_ends = seen.ends > 25 + 0.01 * seen.size and min(seen.gains) > 0.4 * seen.ends
+    return is_flank and has_ends and seen.speed > 2 and seen.hidden + seen.unseen < 0.1

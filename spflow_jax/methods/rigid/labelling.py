@@ -11,10 +11,9 @@ from spflow_jax.geometry.segments import Rows, diffuse
 from spflow_jax.geometry.surfels import Surfels
 from spflow_jax.methods.rigid.config import RigidConfig
 from spflow_jax.methods.rigid.motions import Body
-from spflow_jax.methods.rigid.scene import STATIC, Scene
+from spflow_jax.methods.rigid.scene import STATIC, UNSEEN_COST, Scene
 
 _MARGIN = 1.5  # Metres around an object in which other surfels may join it.
-_UNSEEN_COST = 0.3  # A surfel that leaves the view is neither explained nor refuted.
 
 
 class Labeller:
@@ -39,7 +38,8 @@ class Labeller:
         moved, costs, partners = scene.land(region, motion)
         saved = self._in_view(scene.costs[region], scene.landed[region]) - self._in_view(costs, moved)
         leaving = (scene.labels[region] == STATIC) - float(label == STATIC)
-        gains = saved + leaving * (self.config.free_space_weight * scene.vacated[region] - 0.01) - 1e-3
+        inertia = min(0.01, 5 / (1 + len(region)))  # What fits either way stays static.
+        gains = saved + leaving * (self.config.free_space_weight * scene.vacated[region] - inertia) - 1e-3
         taken = region[expand_label(self.graph, self.potts, scene.labels, label, region, gains)]
         if not len(taken):
             return taken
@@ -84,4 +84,4 @@ class Labeller:
         return rows_around(surface.tree, surface.points[rows], _MARGIN)
 
     def _in_view(self, costs: Float[np.ndarray, "n"], landed: Surfels) -> Float[np.ndarray, "n"]:
-        return np.minimum(costs, np.where(is_outside(self.scene.target.outline, landed), _UNSEEN_COST, 1))
+        return np.minimum(costs, np.where(is_outside(self.scene.target.outline, landed), UNSEEN_COST, 1))

@@ -15,7 +15,7 @@ from spflow_jax.geometry.surfels import Surface, centres, move_surfels
 from spflow_jax.geometry.voting import hough_votes
 from spflow_jax.geometry.voxels import draw, spread
 from spflow_jax.methods.rigid.scan import Scan
-from spflow_jax.methods.rigid.scene import Scene
+from spflow_jax.methods.rigid.scene import UNSEEN_COST, Scene
 
 Scales = Float[np.ndarray, "steps"]
 Stiffness = Float[np.ndarray, "6 6"]
@@ -80,18 +80,23 @@ class Body:
         stiffness: Stiffness,
         scales: Scales,
         most: int,
+        is_close: bool = True,
     ) -> tuple[RigidTransform, float]:
-        """The motion onto `scan` that `start` leads to, from `most` surfels of each side, and its cost."""
+        """The motion onto `scan` that `start` leads to, from `most` surfels of each side, and its cost.
+
+        If the start `is_close`, the surfels that it hides from the scan have no say.
+        """
         scene, own = self.scene, self._side(most)
-        near = rows_around(
-            scan.surface.tree, centres(move_surfels(own.sample, start.matrix)), 0.3 + scales[0]
-        )
+        landed, unseen = centres(move_surfels(own.sample, start.matrix)), 0.0
+        near = rows_around(scan.surface.tree, landed, 0.3 + scales[0])
+        if is_close and scene.on_wheels and (hidden := scan.clearance(landed) < -0.7).any():
+            own, unseen = own._replace(weights=own.weights * ~hidden), UNSEEN_COST * own.weights[hidden].sum()
         # In the target, surfels that something else explains have no say. Other scans are not explained yet.
         others = scene.costs_without(self.members, near) if scan is scene.target else np.ones(len(near))
         other, others = _unexplained(scan.surface, scan.non_ground, near, others, most, scene.on_wheels)
         matrix, cost, saving = align(own, other, others, start.matrix, expected.matrix, stiffness, scales)
         # A fragment must not win by landing on something larger than itself.
-        return RigidTransform(matrix), cost - min(saving, 0.8 * len(self.rows))
+        return RigidTransform(matrix), cost + unseen - min(saving, 0.8 * len(self.rows))
 
     def search(self, reach: float, tracked: list[RigidTransform]) -> RigidTransform:
         """The best motion to the target, within `reach` metres of the ego motion.
@@ -117,7 +122,9 @@ class Body:
             current = scene.motions[np.bincount(scene.labels[rows]).argmax()]
             starts = [current, *map(scene.ego.shifted, shifts @ target.upright.rotation)]
             most = 48 if scene.on_wheels else 200
-            fits += [self.fit(target, start, scene.ego, stiffness, _SEARCH_SCALES, most) for start in starts]
+            fits += [
+                self.fit(target, start, scene.ego, stiffness, _SEARCH_SCALES, most, False) for start in starts
+            ]
         return min(fits, key=lambda fit: fit[1])[0]
 
     def polish(self, motion: RigidTransform, most: int) -> RigidTransform:

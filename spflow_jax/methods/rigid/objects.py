@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from spflow_jax.geometry.kdtree import rows_around
 from spflow_jax.geometry.segments import Rows
 from spflow_jax.geometry.voxels import spread
 from spflow_jax.methods.rigid.candidates import FEWEST_SURFELS, Candidates
 from spflow_jax.methods.rigid.evidence import gather_evidence, is_believable
 from spflow_jax.methods.rigid.labelling import Labeller
 from spflow_jax.methods.rigid.motions import Body
-from spflow_jax.methods.rigid.scene import Move
+from spflow_jax.methods.rigid.scene import STATIC, Move
 from spflow_jax.methods.rigid.testimony import hear_witnesses
 from spflow_jax.methods.rigid.tracks import Track
 
@@ -46,7 +47,27 @@ class ObjectFinder:
         for rows in filter(self._is_unexplained, fresh):
             move = self._propose(rows, rivals)
             if move is not None and self._is_unexplained(move.rows):
-                scene.apply(move, len(scene.motions))
+                label = self._host(move)
+                is_new = label == len(scene.motions)
+                scene.apply(move if is_new else scene.consider(move.rows, scene.motions[label]), label)
+
+    def _host(self, move: Move) -> int:
+        """The label of a much larger vehicle nearby that moves alike, or else a new one."""
+        scene, surface = self.scene, self.scene.source.surface
+        if scene.on_wheels and len(move.rows) < _FRAGMENT:
+            points = surface.points[move.rows]
+            middle, sizes = (
+                points.mean(axis=0),
+                np.bincount(scene.labels[rows_around(surface.tree, points, 3.0)]),
+            )
+            end = move.motion.apply(middle)
+            for label in np.flatnonzero(sizes[1:] > 3 * len(move.rows)) + 1:
+                gap, travel = (
+                    np.linalg.norm(scene.motions[each].apply(middle) - end) for each in (label, STATIC)
+                )
+                if gap < 0.15 * travel:
+                    return int(label)
+        return len(scene.motions)
 
     def _is_unexplained(self, rows: Rows) -> bool:
         scene = self.scene
@@ -58,11 +79,15 @@ class ObjectFinder:
         scene, label_cost = self.scene, self.config.label_cost
         tracks = [self.tracks[slot] for slot in sorted(set(self.candidates.tracked[rows].tolist()) - {-1})]
         tracked = [scene.ego.shifted(scene.ego.rotation @ track.velocity * scene.dt) for track in tracks]
-        motion, sample = Body(scene, rows).search(self.reach, tracked), spread(rows, 100)
+        body, sample = Body(scene, rows), spread(rows, 100)
+        motion = body.search(self.reach, tracked)
         saved = (scene.costs[sample] - scene.land(sample, motion)[1]).sum() * len(rows) / len(sample)
-        if saved < label_cost / 2 and np.count_nonzero(scene.vacated[rows]) < 0.3 * len(rows):
+        changes = np.count_nonzero(scene.vacated[rows]) + max(self.candidates.drift[rows].sum(), 0)
+        if saved < label_cost / 2 and changes < 0.3 * len(rows):
             return None
 
+        if len(rows) > 10 * _FRAGMENT:  # Over a long flank, a rough motion loses more than its ends gain.
+            motion = body.polish(motion, 160)
         # A neighbour of like size that has its own proposal is another vehicle, even at the same speed.
         allowed = rivals < max(len(rows) / 4, _FRAGMENT)
         allowed[rows] = True

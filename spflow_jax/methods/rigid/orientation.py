@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from spflow_jax.geometry.ground import level_frame
+from spflow_jax.geometry.levelling import level_frame
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.surfels import Surface
 from spflow_jax.geometry.voxels import voxel_downsample
@@ -24,10 +24,9 @@ class Orientation(NamedTuple):
 
 def orient(points: Points, hint: Vector | None) -> Orientation:
     """The vertical is the ground's normal, or else the direction in which a flat scene is thinnest."""
-    coarse = voxel_downsample(points[:: len(points) // 40_000 + 1], 0.25)[0]
-    spreads, axes = np.linalg.eigh(np.cov(voxel_downsample(coarse, 1.0)[0].T, bias=True))
+    spreads, axes = np.linalg.eigh(np.cov(voxel_downsample(points, 1.0)[0].T, bias=True))
     is_planar, is_flat = spreads[0] < 0.01**2 < spreads[1], spreads[0] < _FLATNESS**2 * spreads[1]
-    level = None if is_planar else level_frame(coarse, hint)
+    level = None if is_planar else level_frame(points, hint)
     if level is None:
         return Orientation(None, axes[:, 0] if is_flat else None, is_flat, is_planar)
     return Orientation(level, level.rotation[2], is_flat or level.rotation[2, 2] > 0.8, False)

@@ -18,7 +18,7 @@ def own_vehicle(source: Scan, target: Scan, ego: RigidTransform) -> Bool[np.ndar
     if source.view is None or source.up is None:
         return own
     surface, sensor = source.surface, source.view.sensor
-    near = rows_around(surface.tree, sensor.inverse().translation[None], _REACH + 1)
+    near = rows_around(surface.tree, source.sensor[None], _REACH + 1)
     if not source.non_ground[near].any():
         return own
     kinds = np.full(len(own), -1)
@@ -30,5 +30,6 @@ def own_vehicle(source: Scan, target: Scan, ego: RigidTransform) -> Bool[np.ndar
                 match(surfels, target.surface.surfels, target.surface.tree, 0.0)[0].mean()
                 for surfels in (surface.surfels[rows], move_surfels(surface.surfels[rows], ego.matrix))
             )
-            own[rows] = riding < min(0.15, static - 0.1)
+            # Glints off a bonnet or a rack come and go, so a few surfels need not match at all.
+            own[rows] = riding < min(0.15, static - 0.1) or (len(rows) < 25 and static > 0.5)
     return own

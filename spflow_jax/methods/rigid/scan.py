@@ -49,6 +49,11 @@ class Scan(NamedTuple):
         """The links between neighbouring surfels off the ground."""
         return self.link()
 
+    @property
+    def sensor(self) -> Vector:
+        """The sensor's place, or the origin if that is unknown."""
+        return np.zeros(3) if self.view is None else self.view.place
+
     def clearance(self, points: Points, motion: RigidTransform | None = None) -> Float[np.ndarray, "n"]:
         """`RangeImage.clearance`: over 0 where this scan saw through a point, and NaN where it cannot say."""
         return np.full(len(points), np.nan) if self.view is None else self.view.clearance(points, motion)
@@ -75,9 +80,8 @@ def prepare_scan(
     times: Float[np.ndarray, "n"] | None = None,
 ) -> Scan:
     """The scan of (n, 3) valid float64 points in metres. `up` is a hint at the vertical."""
-    (fine, voxels), (level, up, is_level, is_planar) = together(
-        lambda: voxel_downsample(points, config.voxel_size), lambda: orient(points, up)
-    )
+    fine, voxels = voxel_downsample(points, config.voxel_size)
+    level, up, is_level, is_planar = orient(fine[:: len(fine) // 30_000 + 1], up)
     if is_planar and up is not None:
         # A scanner that sweeps one plane sees walls, which go on above and below it.
         fine = np.concatenate([fine + layer * config.voxel_size * up for layer in (0, -1, 1)])
@@ -101,9 +105,11 @@ def prepare_scan(
         ranges = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
         # Snow and dust return single points, where a pole or a wire returns a row of them.
         single = np.bincount(voxels, minlength=len(kept)) <= 2
-        lone = np.flatnonzero(single & (surface.spacing > np.maximum(0.2, 0.025 * ranges)))
-        specks[lone] = view.stands_out(kept[lone])
-        weights = areas * np.minimum(ranges, _TRAFFIC_RANGE)
+        relief = view.relief(kept)
+        specks = single & (surface.spacing > np.maximum(0.2, 0.025 * ranges)) & (relief > 0)
+        # Beside a much nearer return lies a shadow's edge or a grazed wall, which travel with the sensor.
+        is_grazed = ~ground & (relief < -0.5 - 0.03 * ranges)
+        weights = areas * np.minimum(ranges, _TRAFFIC_RANGE) * np.where(is_grazed, 0.01, 1)
     weights = balanced(surface.surfels, weights * np.where(surface.vague | ground | specks, VAGUE_WEIGHT, 1))
     return Scan(
         points=points,

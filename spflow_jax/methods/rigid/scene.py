@@ -17,6 +17,7 @@ from spflow_jax.geometry.threads import together
 from spflow_jax.methods.rigid.scan import Scan
 
 STATIC = 0  # The label of the static scene.
+UNSEEN_COST = 0.35  # A surfel that is hidden or leaves the view is neither explained nor refuted.
 
 
 class Witness(NamedTuple):

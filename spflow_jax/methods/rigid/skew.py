@@ -1,5 +1,7 @@
 """Deskewing: undoing the sensor's motion during a sweep, from the times of its points."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
@@ -7,16 +9,34 @@ from scipy.spatial.transform import Rotation
 from spflow_jax.geometry.free_space import range_image
 from spflow_jax.geometry.kdtree import build_tree
 from spflow_jax.geometry.rigid import Points, RigidTransform
-from spflow_jax.geometry.surfels import Surfels, centres, match
+from spflow_jax.geometry.surfels import Surfels, centres, match, move_surfels
+from spflow_jax.geometry.threads import together
 from spflow_jax.geometry.voxels import draw
 from spflow_jax.methods.rigid.scan import Scan
 
-Twist = Float[np.ndarray, "6"]  # A rotation vector, then a shift.
+Times = Float[np.ndarray, "n"]
 
-_SCALES = ((0.5, 0.3, 0.2, 0.1, 0.05, 0.05), (0.1, 0.05, 0.02, 0.02))  # Kernel scales of each round.
-_ACCELERATIONS = np.repeat(
-    [5.0, 5.0], 3
-)  # What is expected of a sensor, in radians and metres a second squared.
+_EVEN_ROUNDS = ((0.5, 0.3, 0.2, 0.1, 0.05, 0.05), (0.1, 0.05, 0.02))  # The kernel scales of each.
+_UNEVEN_ROUND = (0.1, 0.05, 0.05, 0.02, 0.02)
+_KNOTS = 7
+_ACCELERATION = 5.0  # What is expected of a sensor, in radians and metres a second squared.
+
+
+class _Path(NamedTuple):
+    """The sensor's way from its place at time 0, as a rotation vector and a shift, linear between times."""
+
+    times: Float[np.ndarray, "knots"]
+    twists: Float[np.ndarray, "knots 6"]
+
+    def at(self, times: Times) -> Float[np.ndarray, "6 n"]:
+        return np.array([np.interp(times, self.times, column) for column in self.twists.T])
+
+    def carry(self, surfels: Surfels, times: Times) -> Surfels:
+        """Surfels from the sensor's frame at their times into its frame at time 0."""
+        twists, moved = self.at(times), surfels.copy()
+        moved[:, :3] = _turned(surfels[:, :3], twists) + twists[3:].T
+        moved[:, 3:6] = _turned(surfels[:, 3:6], twists)
+        return moved
 
 
 def deskew_pair(
@@ -24,72 +44,89 @@ def deskew_pair(
 ) -> tuple[Scan, Scan, RigidTransform]:
     """Both scans as they were at their time stamps, `dt` seconds apart, and the ego motion between those.
 
-    The sensor is taken to accelerate evenly. Its speed follows from the ego motion, and its acceleration
-    from how the ego motion changes along the sweep. `motion` is where the search starts.
+    The sensor is first taken to accelerate evenly. Its speed follows from the ego motion, and its
+    acceleration from how the ego motion changes along the sweep. What still changes along the sweep after
+    that is put down to the target, since two scans cannot say whose it is. The search starts at `motion`.
     """
     if source.times is None or target.times is None or source.view is None or target.view is None:
         return source, target, motion
-    own_times, other_times = (
-        np.resize(np.bincount(s.voxels, s.times) / np.bincount(s.voxels), len(s.areas))
-        for s in (source, target)
+    own_times, other_times = _surfel_times(source), _surfel_times(target)
+    start, end = min(own_times.min(), other_times.min()), max(own_times.max(), other_times.max())
+    if end - start < 1e-3 * dt:
+        return source, target, motion
+    knots = np.linspace(start, end, 4 * _KNOTS - 3)
+    # Near surfels, which the ego weights distrust, are the ones that show a change of speed.
+    rows, weights = draw(source.ego_weights**0.3, 1000)
+    surfels, times = source.surface.surfels[rows], own_times[rows]
+    sample, other, acceleration = surfels, target, np.zeros(6)
+    for scales in _EVEN_ROUNDS:
+        motion, change = _fit(sample, weights, other, motion, scales, times[:, None], _ACCELERATION * dt)
+        acceleration -= change[0] / dt
+        before, after = _even_paths(motion, acceleration, dt, knots)
+        sample = before.carry(surfels, times)
+        other = _with_surfels(target, after.carry(target.surface.surfels, other_times))
+
+    def bends(times: Times) -> Float[np.ndarray, "n bends"]:
+        """Changes of speed at even steps along the sweep, which leave the time stamp's pose as it is."""
+        steps = knots[:-1:4]
+        return np.maximum(times[:, None] - steps, 0) - np.maximum(-steps, 0)
+
+    motion, changes = _fit(sample, weights, other, motion, _UNEVEN_ROUND, bends(times), _ACCELERATION * dt)
+    after = after._replace(twists=after.twists - bends(knots) @ changes)
+    own, other = together(
+        lambda: _deskewed(source, own_times, before), lambda: _deskewed(target, other_times, after)
     )
-    rows, weights = draw(source.ego_weights, 1000)
-    sample, other, acceleration = source.surface.surfels[rows], target, np.zeros(6)
-    for scales in _SCALES:
-        motion, change = _fit(sample, own_times[rows], weights, other, motion, scales, dt)
-        acceleration -= change / dt
-        step = motion.inverse()
-        rate = np.append(Rotation.from_matrix(step.rotation).as_rotvec(), step.translation) / dt
-        before, after = rate - acceleration * dt / 2, rate + acceleration * dt / 2
-        sample = _moved(source.surface.surfels[rows], own_times[rows], before, acceleration)
-        other = _with_surfels(target, _moved(target.surface.surfels, other_times, after, acceleration))
-    motion = _fit(sample, 0 * weights, weights, other, motion, (0.02, 0.0), dt)[0]
-    own = _with_surfels(source, _moved(source.surface.surfels, own_times, before, acceleration))
-    return _with_points(own, before, acceleration), _with_points(other, after, acceleration), motion
+    return own, other, motion
+
+
+def _surfel_times(scan: Scan) -> Times:
+    return np.resize(np.bincount(scan.voxels, scan.times) / np.bincount(scan.voxels), len(scan.areas))
+
+
+def _even_paths(
+    motion: RigidTransform, acceleration: Float[np.ndarray, "6"], dt: float, times: Times
+) -> tuple[_Path, _Path]:
+    """During the source's sweep and the target's, each in its own frame."""
+    step = motion.inverse()
+    rate = np.append(Rotation.from_matrix(step.rotation).as_rotvec(), step.translation) / dt
+    before, after = (
+        np.outer(times, rate + side * acceleration * dt / 2) + np.outer(times**2 / 2, acceleration)
+        for side in (-1, 1)
+    )
+    return _Path(times, before), _Path(times, (after.reshape(-1, 3) @ motion.rotation.T).reshape(-1, 6))
 
 
 def _fit(
     sample: Surfels,
-    times: Float[np.ndarray, "n"],
     weights: Float[np.ndarray, "n"],
     target: Scan,
     motion: RigidTransform,
     scales: tuple[float, ...],
-    dt: float,
-) -> tuple[RigidTransform, Twist]:
-    """Gauss-Newton on a motion, and on its change for each second of the sweep."""
-    change, stiffness = np.zeros(6), np.append(np.full(6, 1e-3), (_ACCELERATIONS * dt) ** -2)
+    basis: Float[np.ndarray, "n k"],
+    spread: float,
+) -> tuple[RigidTransform, Float[np.ndarray, "k 6"]]:
+    """Gauss-Newton on a motion, and on a further twist of about `spread` for each column of `basis`."""
+    changes = np.zeros((basis.shape[1], 6))
+    stiffness = np.append(np.full(6, 1e-3), np.full(changes.size, spread**-2))
     for scale in scales:
-        moved = np.column_stack(
-            [motion.apply(sample[:, :3]), sample[:, 3:6] @ motion.rotation.T, sample[:, 6:]]
-        )
-        moved = _moved(moved, times, change, np.zeros(6))
+        moved, twists = move_surfels(sample, motion.matrix), (basis @ changes).T
+        moved[:, :3] = _turned(moved[:, :3], twists) + twists[3:].T
         across = match(moved, target.surface.surfels, target.surface.tree, scale)[2][:, 0]
         slopes = np.column_stack([np.cross(moved[:, :3], across[:, :3]), across[:, :3]])
-        slopes = np.column_stack([slopes, slopes * times[:, None]])
+        slopes = np.column_stack([slopes, (basis[:, :, None] * slopes[:, None]).reshape(len(basis), -1)])
         pulls = slopes.T * (weights * across[:, 4])
-        # Damping keeps a direction that the scans leave open where it started.
-        system = pulls @ slopes + np.diag(stiffness + np.repeat([0, 1, 0, 0], 3) * 0.5 / (0.01 + scale**2))
-        step = -np.linalg.solve(system, pulls @ across[:, 3] + stiffness * np.append(np.zeros(6), change))
+        system = pulls @ slopes + np.diag(stiffness)
+        system[3:6, 3:6] += np.eye(3) * 0.5 / (0.01 + scale**2)  # An open direction stays where it started.
+        step = -np.linalg.solve(system, pulls @ across[:, 3] + stiffness * np.append(np.zeros(6), changes))
         motion = RigidTransform.of(Rotation.from_rotvec(step[:3]).as_matrix(), step[3:6]) @ motion
-        change = change + step[6:]
-    return motion, change
+        changes = changes + step[6:].reshape(-1, 6)
+    return motion, changes
 
 
-def _carried(
-    vectors: Points, times: Float[np.ndarray, "n"], rate: Twist, acceleration: Twist, shift: bool
-) -> Points:
-    """Points, or directions, from the sensor's frame at their `times` into its frame at time 0."""
-    twists = np.outer(rate, times) + np.outer(acceleration, times * times / 2)
+def _turned(vectors: Points, twists: Float[np.ndarray, "6 n"]) -> Points:
+    """To second order in the angle."""
     across = np.cross(twists[:3], vectors.T, axis=0)
-    return np.asarray(vectors.T + across + np.cross(twists[:3], across, axis=0) / 2 + shift * twists[3:]).T
-
-
-def _moved(surfels: Surfels, times: Float[np.ndarray, "n"], rate: Twist, acceleration: Twist) -> Surfels:
-    moved = surfels.copy()
-    moved[:, :3] = _carried(surfels[:, :3], times, rate, acceleration, True)
-    moved[:, 3:6] = _carried(surfels[:, 3:6], times, rate, acceleration, False)
-    return moved
+    return np.asarray(vectors.T + across + np.cross(twists[:3], across, axis=0) / 2).T
 
 
 def _with_surfels(scan: Scan, surfels: Surfels) -> Scan:
@@ -99,7 +136,9 @@ def _with_surfels(scan: Scan, surfels: Surfels) -> Scan:
     )
 
 
-def _with_points(scan: Scan, rate: Twist, acceleration: Twist) -> Scan:
+def _deskewed(scan: Scan, surfel_times: Times, path: _Path) -> Scan:
     assert scan.times is not None and scan.view is not None
-    points = np.ascontiguousarray(_carried(scan.points, scan.times, rate, acceleration, True))
+    twists = path.at(scan.times)
+    points = np.ascontiguousarray(_turned(scan.points, twists) + twists[3:].T)
+    scan = _with_surfels(scan, path.carry(scan.surface.surfels, surfel_times))
     return scan._replace(points=points, view=range_image(points, scan.view.sensor))

@@ -15,7 +15,7 @@ def off_road(scan: Scan, way: Float[np.ndarray, "3"]) -> Bool[np.ndarray, "surfe
     """The surfels too far to the side of a sensor that travels this `way` to be traffic beside it."""
     if scan.view is None or scan.up is None or np.linalg.norm(way) < 0.3:
         return np.zeros(len(scan.areas), bool)
-    offsets = scan.surface.points - scan.view.sensor.inverse().translation
+    offsets = scan.surface.points - scan.sensor
     return np.asarray(np.abs(offsets @ np.cross(scan.up, way)) > _ROAD * np.linalg.norm(way))
 
 
@@ -26,6 +26,12 @@ def lead_off_road(source: Scan, target: Scan, first: RigidTransform, second: Rig
     return float(
         source.areas[rows] @ (_costs(source, rows, target, second) - _costs(source, rows, target, first))
     )
+
+
+def is_traffic(source: Scan, target: Scan, halt: RigidTransform, expected: RigidTransform) -> bool:
+    """Whether a halt shows only on the road, though the sensor can see beyond it."""
+    sees_beyond = np.count_nonzero(off_road(source, expected.translation)) > 10 * FEWEST_WITNESSES
+    return bool(sees_beyond and lead_off_road(source, target, halt, expected) < 3)
 
 
 def passing_roadside(source: Scan, target: Scan, reach: float) -> tuple[RigidTransform, list[Weights]] | None:

@@ -6,6 +6,7 @@ from spflow_jax.geometry.free_space import RangeImage, range_image
 from spflow_jax.geometry.rigid import Points, RigidTransform
 
 _ROOF_HEIGHT = 1.8  # Metres, of the sensor, where a scan's origin is on the ground under its vehicle.
+_DENSE = 40_000  # Points.
 _CLEAR_VIEW, _USABLE_VIEW = 0.04, 0.1  # Shares of a scan that the rest hides.
 
 
@@ -27,4 +28,15 @@ def find_view(points: Points, upright: RigidTransform, level: RigidTransform | N
         if views[-1].hidden < _CLEAR_VIEW:
             break
     best = min(views, key=lambda view: view.hidden, default=None)
-    return best if best and best.hidden < _USABLE_VIEW else None
+    if best is None or best.hidden >= _USABLE_VIEW:
+        return None
+    # A sparse cloud hides little of itself from anywhere. Its middle, which is where a map's coordinates are
+    # brought to, must therefore beat a place beside it.
+    is_middle = np.linalg.norm(upright.apply(best.place)[:2] - middle[:2]) < 0.3 * radius
+    if (
+        len(points) < _DENSE
+        and is_middle
+        and 2 * best.hidden >= range_image(points, best.sensor.shifted(np.full(3, 0.1 * radius))).hidden
+    ):
+        return None
+    return best
