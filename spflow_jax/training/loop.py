@@ -17,9 +17,10 @@ from tqdm import tqdm
 from spflow_jax.data.catalogue import splits
 from spflow_jax.errors import SpflowError
 from spflow_jax.evaluation.scoring import Scores
+from spflow_jax.io.ownership import check_local
 from spflow_jax.labels.pairs import usable_config
 from spflow_jax.models.checkpoints import store
-from spflow_jax.models.checkpoints.network import Network, check_local, write_weights
+from spflow_jax.models.checkpoints.network import Network, write_weights
 from spflow_jax.training import hosts
 from spflow_jax.training.checks import check_data, check_plugins
 from spflow_jax.training.config import RunConfig

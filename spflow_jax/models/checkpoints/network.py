@@ -1,7 +1,6 @@
 """A trained network with all that is needed to apply it, and its single-file form."""
 
 import json
-import re
 import zipfile
 import zlib
 from dataclasses import asdict, dataclass
@@ -59,15 +58,6 @@ def package_version() -> str:
         return metadata.version("spflow-jax")
     except metadata.PackageNotFoundError:
         return "not installed"
-
-
-def check_local(output: str) -> None:
-    """Refuse an address such as gs://bucket/run, which as a path would make a local folder of that name."""
-    if re.match(r"[A-Za-z][\w+.-]+:/", output):
-        raise SpflowError(
-            f"Cannot write to {output}: outputs are local paths. Mount the bucket, with gcsfuse for "
-            "example, or write to a disk and copy the result."
-        )
 
 
 def parse_description(text: str, path: Path) -> dict[str, Any]:
