@@ -17,7 +17,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from experiments.benchmarks.processes import best_seconds, call, launch, print_table
-from spflow_jax.methods.registry import METHODS
 
 SECTIONS = ("start", "read", "estimate", "write", "show")
 SIZES = ("small", "sweep", "huge")
@@ -25,6 +24,12 @@ FORMATS = "bin npy npz feather las laz pcd compressed.pcd ascii.pcd ply ascii.pl
 _HEADER = ("What", "Points", "Warm (s)", "Command (s)", "Peak (MB)")
 _SPFLOW = (sys.executable, "-m", "spflow_jax")
 _SEED = 1_000_003
+
+
+def method_names() -> list[str]:
+    from spflow_jax.methods.registry import METHODS
+
+    return list(METHODS)
 
 
 def write_inputs(size: str, formats: str) -> int:
@@ -125,7 +130,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sections", nargs="*", default=SECTIONS, help="default: all")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    methods = call(method_names)[0]  # Importing them here would add to every child's peak memory.
+    parser.add_argument("--methods", nargs="+", choices=methods, default=methods)
     parser.add_argument(
         "--checkpoint", type=os.path.abspath, help="for network, in place of the shipped weights"
     )
