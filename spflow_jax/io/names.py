@@ -17,7 +17,7 @@ SECOND = 10**9
 _DATE = re.compile(
     r"(?<!\d)((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)(?:\D?(\d{1,9}))?(?!\d)"
 )
-_NUMBER = re.compile(r"(\d+)(?:(?:\.|(?<=[1-9]\d{9})[-_])(\d+))?")
+_NUMBER = re.compile(r"(\d+)(?:(?:[.,]|(?<=[1-9]\d{9})[-_])(\d+))?")
 # No scanner is faster or slower than this, which spans one step of the units s, ms, µs and ns.
 _SHORTEST_STEP = SECOND // 200
 _EPOCH_SECONDS = range(10**9, 4 * 10**9)

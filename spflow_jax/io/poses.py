@@ -119,7 +119,8 @@ def _named(table: Table, scale: float) -> Track | None:
 
 def _places(names: list[str]) -> list[int] | None:
     """The first columns named as x y z and as qx qy qz qw."""
-    patterns = [f"({_POSITION}){axis}" for axis in "xyz"] + [f"({_QUATERNION}){axis}" for axis in "xyzw"]
+    patterns = [f"({stems}){axis}" for stems in (_POSITION, _QUATERNION) for axis in "xyz"]
+    patterns.append(f"({_QUATERNION})?w")
     found = [
         [place for place, name in enumerate(names) if re.fullmatch(pattern, name)] for pattern in patterns
     ]

@@ -50,6 +50,8 @@ def read_text(path: Path, options: ReadOptions) -> Columns:
     """Float64 columns by name. A unit that the file states anywhere goes into the names."""
     options.check_size(_fewest_rows(path, options.most_points))
     lines = read_lines(path)
+    if lines[0].lower().startswith("ncols "):  # Esri's rasters end with .asc too.
+        raise SpflowError("it is a raster of heights, not a list of points. Export it as x, y and z.")
     layout = _find_layout(lines, options.names)
     counts = _take_counts(lines, layout)
     first = next(_rows(lines, layout), None)

@@ -59,6 +59,7 @@ def test_wrong_poses_are_refused(tmp_path, rows, cause):
             [0, 1, 2, 3, 7, 4, 5, 6],
         ),
         ("# time x y z qw qx qy qz", [0, 1, 2, 3, 7, 4, 5, 6]),
+        ("# t x y z w qx qy qz", [0, 1, 2, 3, 7, 4, 5, 6]),
         ("# ground truth trajectory\n# timestamp tx ty tz qx qy qz qw", range(8)),
         ("t,x,y,z,qx,qy,qz,qw\ns,m,m,m,-,-,-,-", range(8)),
         ("qw;qx;qy;qz;tx_m;ty_m;tz_m", [7, 4, 5, 6, 1, 2, 3]),

@@ -101,6 +101,7 @@ def test_a_missing_value_keeps_its_row(read, header, gap):
         ("x (mils),y (mils),z (mils)\n" + CLEAN, "unit of its columns.*is unknown"),
         ("x (0.01 m),y (0.01 m),z (0.01 m)\n" + CLEAN, "unit of its columns.*is unknown"),
         ("4\n" + CLEAN.replace(",", " "), "promises 4 points, but 3 follow"),
+        ("ncols 3\nnrows 3\nxllcorner 0\nyllcorner 0\ncellsize 1\n" + CLEAN.replace(",", " "), "a raster"),
         ("1.5 2.5\n3.5 4.5\n", "no line that starts with three numbers"),
     ],
 )
