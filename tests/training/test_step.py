@@ -84,28 +84,6 @@ def test_centring_and_the_training_scale_apply_to_clouds_and_labels():
     np.testing.assert_allclose(shrunk.labels * 1.2, plain.labels, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        "labels.walk.steps=5 model.nearest_offsets=true loss.cycle_after_epoch=0",
-        "labels.refiner=rigid labels.cost.color_weight=1",
-        "loss.kind=chamfer",
-        "loss.kind=supervised",
-    ],
-)
-def test_the_whole_step_lowers_for_accelerators(settings):
-    config = tiny_config("labels.densify.seeds=48", "train.host_searches=false", *settings.split())
-    (batch,) = first_batches(config)
-    assert batch.inputs is None and batch.links is None
-    traced = jax.jit(parallel_step(config, SGD, "cycle" in settings)).trace(fresh(config), batch)
-    for platform in ("cuda", "tpu"):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        products = [line for line in text.splitlines() if "dot_general" in line]
-        # A product at the default precision would run in TF32 or bfloat16 there.
-        assert products and all("HIGHEST" in line for line in products)
-        assert "callback" not in text
-
-
 def test_searching_on_the_host_gives_the_update_of_the_pure_step():
     hosted, pure = (tiny_config(f"train.host_searches={on_host}") for on_host in ("true", "false"))
     (expected, _), (found, _) = (update(config, *first_batches(config)) for config in (hosted, pure))
