@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from experiments.benchmarks.processes import ROOT, launch, seconds
+from spflow_jax.cli.runtime import keep_freed_memory
 
 if TYPE_CHECKING:
     from spflow_jax.losses import Batch
@@ -23,25 +24,22 @@ RECIPES = {
     "kitti_r": ("data.kind=street", "data.scene_points=16384"),
 }
 _SCENES = ("data.name=synthetic", "data.scenes=16", "validation.every=0")
+# grain's shuffle takes 30 ms for an epoch however short, which would hide the host's real work.
+MANY_SCENES = "data.scenes=256"
 _WARM_UP = 2
 
 
-def whole_step(recipe: str, steps: int, *overrides: str) -> dict[str, float]:
-    """The median time between logged steps, input pipeline included, and the run's peak memory."""
-    settings = [
-        *_SCENES,
-        *RECIPES[recipe],
-        f"train.steps={_WARM_UP + steps}",
-        "train.log_every=1",
-        *overrides,
-    ]
+def whole_step(recipe: str, rows: int, *overrides: str, every: int = 1) -> dict[str, float]:
+    """The median time of a step between logged rows, input pipeline included, and the run's peak memory."""
+    length = f"train.steps={(_WARM_UP + rows) * every}", f"train.log_every={every}"
+    settings = [*_SCENES, *RECIPES[recipe], *length, *overrides]
     with tempfile.TemporaryDirectory() as folder:
         config = ROOT / "experiments" / "configs" / f"{recipe}.yaml"
         command = (sys.executable, ROOT / "experiments/run.py", "--config", config, f"output={folder}")
         _, peak = launch(*command, *settings, PYTHONPATH=str(ROOT))
         clock = [json.loads(row)["seconds"] for row in Path(folder, "metrics.jsonl").read_text().splitlines()]
     step = statistics.median(later - earlier for earlier, later in pairwise(clock[_WARM_UP - 1 :]))
-    return {"step": step, "peak_host_gb": peak / 1000, "first_step": clock[0]}
+    return {"step": step / every, "peak_host_gb": peak / 1000, "first_step": clock[0]}
 
 
 def on_scenes(recipe: str, *overrides: str) -> "RunConfig":
@@ -63,7 +61,8 @@ def host_work(recipe: str) -> dict[str, float]:
     """The CPU time, over all threads, that it takes to read, sample and stack a batch, and its size."""
     import jax
 
-    with closing(_batches(on_scenes(recipe, "train.host_searches=false"))) as stream:
+    keep_freed_memory()  # As `spflow train` does.
+    with closing(_batches(on_scenes(recipe, MANY_SCENES, "train.host_searches=false"))) as stream:
         size, start = sum(array.nbytes for array in jax.tree.leaves(next(stream))), time.process_time()
         count = sum(1 for _ in islice(stream, 200))  # Many more than are prefetched.
         return {"host_cpu_ms": 1000 * (time.process_time() - start) / count, "batch_mb": size / 1e6}
@@ -85,6 +84,7 @@ def parts(recipe: str) -> dict[str, float]:
     from spflow_jax.labels.generator import label_batch
     from spflow_jax.methods.network import network_method
     from spflow_jax.models.checkpoints.network import Network
+    from spflow_jax.models.graph import find_graphs
     from spflow_jax.models.protocol import initial_variables
     from spflow_jax.types import Cloud
 
@@ -99,6 +99,7 @@ def parts(recipe: str) -> dict[str, float]:
     )
     pairs = [(Cloud(a), Cloud(b)) for a, b in zip(batch.source.points, batch.target.points, strict=True)]
     return {
+        "searches": median(lambda: find_graphs(clouds[0].points, clouds[1].points, config.model)),
         "labels": median(lambda: label(*clouds, config.labels)),
         "predict": median(lambda: list(map_in_order(lambda pair: method(*pair), pairs))),
         "predict_singly": median(lambda: [method(*pair) for pair in pairs]),

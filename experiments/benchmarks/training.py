@@ -11,11 +11,12 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from experiments.benchmarks.processes import ROOT, call, launch, print_table
-from experiments.benchmarks.recipes import RECIPES, host_work, parts, whole_step
+from experiments.benchmarks.recipes import MANY_SCENES, RECIPES, first_batch, host_work, parts, whole_step
 
 # Each of our figures, its title, and the baseline's figure beside it.
 _FIGURES = (
@@ -26,6 +27,7 @@ _FIGURES = (
     ("peak_host_gb", "peak host memory (GB)", "peak_host_gb"),
     ("host_cpu_ms", "host work for an accelerator (CPU ms)", None),
     ("batch_mb", "batch for an accelerator (MB)", None),
+    ("searches", "searches in pure JAX (s)", None),
     ("labels", "labels (s)", "labels"),
     ("predict", "prediction (s)", "predict"),
     ("predict_singly", "prediction one pair at a time (s)", "predict"),
@@ -44,19 +46,27 @@ def parity(recipe: str) -> dict[str, float]:
     return against_cpu(recipe)
 
 
+def build(recipe: str) -> None:
+    first_batch(recipe)
+
+
 def measure(recipe: str, on_gpu: bool, quick: bool) -> dict[str, Any]:
     # This comes first and builds the data set, whose memory is not the step's.
-    ours = call(host_work, recipe)[0]
+    call(build, recipe)
+    ours = {} if quick else call(host_work, recipe)[0]
     check = call(parity, recipe)[0] if on_gpu else None
     script, device = ROOT / "experiments/benchmarks/torch_baseline.py", "cuda" if on_gpu else "cpu"
-    steps, repeats = (100, 20) if on_gpu else (3, 1) if quick else (10, 3)
+    rows, repeats = (20, 20) if on_gpu else (3, 1) if quick else (10, 3)
     options = ["--recipe", recipe, "--device", device, "--repeats", str(repeats), *["--step-only"] * quick]
     theirs = json.loads(launch(sys.executable, script, *options)[0])
-    ours |= whole_step(recipe, steps)
+    step = partial(whole_step, recipe, rows)
+    if on_gpu:
+        step = partial(step, MANY_SCENES, every=10)
+    ours |= step()
     if not on_gpu:  # There, every step is pure.
-        ours["pure_step"] = whole_step(recipe, steps, "train.host_searches=false")["step"]
+        ours["pure_step"] = step("train.host_searches=false")["step"]
     if recipe == "ft3d_s":  # The other recipe has no cycle.
-        ours["cycle_step"] = whole_step(recipe, steps, "loss.cycle_after_epoch=0")["step"]
+        ours["cycle_step"] = step("loss.cycle_after_epoch=0")["step"]
         ours["cycle_ratio"] = ours["cycle_step"] / ours["step"]
     if not quick:
         ours |= call(parts, recipe)[0]
