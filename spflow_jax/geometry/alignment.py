@@ -26,7 +26,7 @@ class Side(NamedTuple):
 def align(
     body: Side,
     target: Side,
-    rival_costs: Float[np.ndarray, "m"],
+    other_costs: Float[np.ndarray, "m"],
     start: Matrix,
     expected: Matrix,
     stiffness: Float[np.ndarray, "6 6"],
@@ -35,7 +35,7 @@ def align(
     """The motion near `start` with the least cost: that motion, its cost, and what it saves in the target.
 
     The body's sample should land on the target. The target's sample should lie on the moved body, unless
-    something else explains it for `rival_costs`. And the motion should stay near `expected`: `stiffness`
+    something else explains it for `other_costs`. And the motion should stay near `expected`: `stiffness`
     weighs the rotation vector and the shift of the body's centre between the two. Each scale gets one step.
     """
     sample, weights, wanted = body.sample, body.weights, target.sample
@@ -65,8 +65,8 @@ def align(
         costs, _, errors = match(move_surfels(wanted, _invert(motion)), body.surfels, body.tree, scale)
         active, saving = target.weights.copy(), 0.0
         for i in range(len(costs)):
-            saving += target.weights[i] * max(rival_costs[i] - costs[i], 0.0)
-            active[i] *= costs[i] < rival_costs[i]
+            saving += target.weights[i] * max(other_costs[i] - costs[i], 0.0)
+            active[i] *= costs[i] < other_costs[i]
         _accumulate(system, wanted, centre, errors, active, motion, -1.0)
 
         departure = np.zeros(6)

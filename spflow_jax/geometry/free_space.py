@@ -56,7 +56,7 @@ class RangeImage(NamedTuple):
         return _far_from_returns(clearance, points, motion.matrix, self.sensor.matrix, returns, tree)
 
     def relief(self, points: Points) -> Float[np.ndarray, "n"]:
-        """For the scan's own points, `clearance` by the rays beside each. Over 0, all of them passed it by."""
+        """For the scan's own points, `clearance` by the rays beside each. Over 0, all passed it by."""
         return _clearance(points, self.sensor.matrix, self.lowest, self.around)
 
 

@@ -52,11 +52,11 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
     wide = flat & (sizes >= _WIDE)
     # One scan line across a far car is flat too, but has higher ones beside it.
     flat &= (counts >= _COVERED) | _clear_around(surface, top)
-    if (overhead := wide & (surface > 1)).any():
-        # A ceiling, or a scan line along a facade, has returns well below it on every side.
-        wide &= ~overhead | (
-            surface < _envelope(np.where(top < 1e9, bottom, np.inf), 0.6 * _SLOPE * size)[0] + 0.5
-        )
+    if (raised := wide & (surface > 1)).any():
+        # A ceiling has walls reaching down around it, and a scan line along a facade has others above it.
+        lowest = _envelope(np.where(top < 1e9, bottom, np.inf), _SLOPE * size)[0]
+        covered = np.bincount(cells, points[:, 2] > top.ravel()[cells], top.size).reshape(top.shape) > 0
+        wide &= ~(raised & (covered | (surface > lowest + 1)))
     bare = wide | (flat & (np.abs(surface) < THICKNESS))
     sure = wide if wide.any() else bare
     distance, nearest = _envelope(np.where(sure, 0, np.inf), size)

@@ -28,9 +28,14 @@ class Frame(NamedTuple):
         zoom = scale * _guess_zoom((points - middle) * scale)
         return Frame(middle * (np.abs(middle).max() * zoom > _MAP_DISTANCE), zoom)
 
+    @property
+    def is_map(self) -> bool:
+        """Whether the caller's origin is far from the scene."""
+        return bool(self.origin.any())
+
     def inward(self, points: Points) -> Points:
         working = np.array(points, np.float64, order="C")
-        return working if self.zoom == 1 and not self.origin.any() else (working - self.origin) * self.zoom
+        return working if self.zoom == 1 and not self.is_map else (working - self.origin) * self.zoom
 
     def outward(self, points: Points) -> Points:
         return points / self.zoom + self.origin

@@ -87,7 +87,10 @@ class Window:
         frame, valid = self.frame_for(cloud), valid_rows(cloud.points)
         cloud = cloud if valid.all() else cloud.take(valid)
         return Sweep(
-            cloud, valid, prepare_scan(frame.inward(cloud.points), self.config, self.up, cloud.times), time
+            cloud,
+            valid,
+            prepare_scan(frame.inward(cloud.points), self.config, self.up, cloud.times, frame.is_map),
+            time,
         )
 
     def link(
@@ -122,7 +125,9 @@ class Window:
     def solve(self, index: int) -> FlowEstimate:
         """The result of `links[index]`. Links must be solved in order, since tracks carry over."""
         source, target, link = self.sweeps[index], self.sweeps[index + 1], self.links[index]
-        own = own_vehicle(link.source, link.target, link.ego.motion)
+        own = np.zeros(len(link.source.areas), bool)
+        if not self.frame_for(source.cloud).is_map:  # There, nothing keeps its place by riding along.
+            own = own_vehicle(link.source, link.target, link.ego.motion)
         scan = link.source._replace(non_ground=link.source.non_ground & ~own)
         clouds = source.cloud, target.cloud
         pair = ScanPair(scan, self._witnesses(index), clouds, link.posed, self.tracks.live, self.config)

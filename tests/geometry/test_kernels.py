@@ -7,16 +7,23 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from spflow_jax.geometry.alignment import eliminate
 from spflow_jax.geometry.cuts import expand_label
 from spflow_jax.geometry.kdtree import build_tree, query_tree, rows_around
 from spflow_jax.geometry.rigid import RigidTransform, fit_rigid, fit_rigid_robustly, principal_frame
-from spflow_jax.geometry.segments import components, link_rows, members
-from spflow_jax.geometry.voxels import voxel_downsample
+from spflow_jax.geometry.segments import components, link_pairs, members
+from spflow_jax.geometry.threads import map_together, together
+from spflow_jax.geometry.voxels import draw, voxel_downsample
 
 
 @pytest.fixture(params=range(6))
 def rng(request):
     return np.random.default_rng(request.param)
+
+
+def link_rows(neighbours, lengths):
+    count, k = neighbours.shape
+    return link_pairs(count, np.repeat(np.arange(count), k), neighbours.ravel(), lengths.ravel())
 
 
 def random_motion(rng):
@@ -55,10 +62,9 @@ def test_the_cut_is_the_best_of_all_choices(rng):
         after[rows[taken]] = label
         return strengths[after[:, None] != after[neighbours]].sum() - gains[taken].sum()
 
-    slots = np.full(count, -1)
-    found = expand_label(graph, graph.lengths, labels, label, rows, gains, slots)
+    found = expand_label(graph, graph.lengths, labels, label, rows, gains)
     best = min(energy(np.array(choice)) for choice in product((False, True), repeat=len(rows)))
-    assert energy(found) == pytest.approx(best) and (slots == -1).all()
+    assert energy(found) == pytest.approx(best)
 
 
 def test_components_are_those_of_scipy(rng):
@@ -109,3 +115,26 @@ def test_a_cloud_is_thinned_alike_in_any_frame_and_order(rng):
     )
     assert len(cells) < len(cloud)
     np.testing.assert_allclose(cells, other_cells, atol=1e-9)
+
+
+def test_elimination_solves_as_numpy_does(rng):
+    root, right = rng.normal(size=(9, 6)), rng.normal(size=(6, 2))
+    system = np.hstack([root.T @ root, right])
+    eliminate(system)
+    np.testing.assert_allclose(system[:, 6:], np.linalg.solve(root.T @ root, right))
+
+
+def test_each_row_is_drawn_within_one_of_its_share(rng):
+    weights = rng.exponential(size=200) * (rng.random(200) < 0.7)
+    rows, counts = draw(weights, 150)
+    assert counts.sum() == 150 and weights[rows].all()
+    assert np.abs(np.bincount(rows, counts, 200) - 150 * weights / weights.sum()).max() < 1
+
+
+def test_work_on_two_threads_nests_keeps_its_order_and_raises():
+    def depth(left):
+        return sum(together(lambda: depth(left - 1), lambda: depth(left - 1))) if left else 1
+
+    assert map_together(depth, range(7)) == [2**left for left in range(7)]
+    with pytest.raises(ZeroDivisionError):
+        together(int, lambda: 1 / 0)

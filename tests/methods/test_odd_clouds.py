@@ -11,7 +11,7 @@ DEGENERATE = {
     "one point": np.ones((1, 3)),
     "three points": np.eye(3),
     "one place": np.ones((500, 3)),
-    "a line": np.outer(np.linspace(0, 20, 400), (1, 2, 3)),
+    "a line": np.outer(np.linspace(1, 20, 400), (1, 2, 3)),
     "a plane": RNG.uniform(-9, 9, (900, 3)) * (1, 1, 0),
 }
 

@@ -23,9 +23,9 @@ class Candidates:
 
     def __init__(self, labeller: Labeller, tracks: Sequence[Track], reach: float) -> None:
         self.scene, self.config, self.smooth = labeller.scene, labeller.config, labeller.smooth
-        self.suspect, (self.misfit_weights, self.drift) = together(
-            lambda: self.smooth(self._seen_changing(reach)) > 0.4,
-            lambda: (self._misfit_weights(), self._drift()),
+        changing, self.drift = together(lambda: self._seen_changing(reach), self._drift)
+        self.suspect, self.misfit_weights = together(
+            lambda: self.smooth(changing) > 0.4, self._misfit_weights
         )
         self.tracked = np.full(len(self.suspect) + 1, -1)  # The track that expects each surfel.
         for number, track in enumerate(tracks):

@@ -31,8 +31,8 @@ def find_ego(
     few = Sample(source, target, weights, 250)
     if prior is None:
         best = _search(source, target, few, reach, guess)
-        if _travel(best) < _STANDING and (rival := passing_roadside(source, target, reach)):
-            best, weights = best._replace(motion=rival[0]), rival[1]
+        if _travel(best) < _STANDING and (roadside := passing_roadside(source, target, reach)):
+            best, weights = best._replace(motion=roadside[0]), roadside[1]
         elif _travel(best) < _STANDING and is_roadside_bare(source):
             best = best._replace(determined=False)
     else:
@@ -40,14 +40,11 @@ def find_ego(
         if best.cost > min(prior.cost / _CLEARLY_BETTER, _POOR_COST):
             found = _search(source, target, few, reach, guess)
             best = found if found.cost < _CLEARLY_BETTER * best.cost else best
-        if _travel(best) < _travel(prior) / 4 - _STANDING:
-            way = prior.motion.translation / _travel(prior)
-            held = Sample(source, target, weights, 1000).fit(
-                prior.motion, FINAL_SCALES, barring(way[:, None])
-            )
-            # A sudden halt needs proof. Traffic that keeps pace looks like one, and so does a smooth tunnel.
-            if held.cost < best.cost + 0.1 or is_traffic(source, target, best.motion, held.motion):
-                return held._replace(determined=prior.determined)
+        halts = _travel(best) < _travel(prior) / 4 - _STANDING
+        if halts and is_traffic(source, target, best.motion, prior.motion):
+            way = barring(prior.motion.translation[:, None] / _travel(prior))
+            held = Sample(source, target, weights, 1000).fit(prior.motion, FINAL_SCALES, way)
+            return held._replace(determined=prior.determined)
     many = Sample(source, target, weights, 1000)
     motion = many.fit(best.motion, FINAL_SCALES).motion
     stiffness = many.open_directions(motion)
@@ -61,7 +58,7 @@ def refit_ego(scene: Scene) -> None:
     static, scans = np.append(scene.labels, STATIC) == STATIC, (scene.source, scene.target)
     weights = [
         rows * np.where(scan.surface.vague, VAGUE_WEIGHT, 1)
-        for scan, rows in zip(scans, (static[:-1], static[scene.claims]), strict=True)
+        for scan, rows in zip(scans, (static[:-1], static[scene.reverse]), strict=True)
     ]
     if all(map(np.any, weights)):
         sample = Sample(*scans, weights, 2000)

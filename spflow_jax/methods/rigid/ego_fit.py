@@ -21,6 +21,7 @@ FINAL_SCALES = np.repeat([0.15, 0.05, 0.0], [2, 3, 6])
 FEWEST_WITNESSES = 8  # Surfels that must face a direction for the scans to show motion along it.
 # For each surfel and square radian. It keeps a sparse scene from swinging around its one dense part.
 _TURN_COST = np.diag(np.repeat([20.0, 0.0], 3))
+_CLIMB_COST = 1.0  # For each surfel and square metre.
 
 
 class Ego(NamedTuple):
@@ -36,6 +37,8 @@ class Sample:
 
     def __init__(self, source: Scan, target: Scan, weights: Sequence[Weights], count: int) -> None:
         self.count, self.up, self.upright = count, target.up, target.upright
+        is_floorless = target.is_level and target.view is not None and not target.ground.any()
+        self.floorless = (target.up, target.sensor) if is_floorless and target.up is not None else None
         self.source, self.target = self._draw(source, weights[0]), self._draw(target, weights[1])
 
     def _draw(self, scan: Scan, weights: Weights) -> Side:
@@ -51,17 +54,27 @@ class Sample:
     ) -> Ego:
         """The motion that `start` leads to through these kernel scales. `stiffness` holds it to the start."""
         stiffness = self.count * _TURN_COST if stiffness is None else stiffness
+        expected = start
+        if self.floorless is not None:  # Poles and walls leave the height open, but the sensor keeps it.
+            up, sensor = self.floorless
+            climb = np.append(np.cross(sensor - start.apply(self.source.sample[:, :3].mean(axis=0)), up), up)
+            stiffness = stiffness + self.count * _CLIMB_COST * np.outer(climb, climb)
+            expected = start.shifted(-up * (start.flow(sensor) @ up))
         unexplained = np.ones(len(self.target.weights))
         matrix, cost, saving = align(
-            self.source, self.target, unexplained, start.matrix, start.matrix, stiffness, scales
+            self.source, self.target, unexplained, start.matrix, expected.matrix, stiffness, scales
         )
         return Ego(RigidTransform(matrix), (cost + self.count - saving) / (2 * self.count))
 
     def open_directions(self, motion: RigidTransform) -> Stiffness:
         """A stiffness that bars each shift that slides nearly every crisp surfel along itself."""
         moved = move_surfels(self.source.sample, motion.matrix)
-        costs = match(moved, self.target.surfels, self.target.tree, 0.0)[0]
-        normals = moved[(costs < 0.3) & (moved[:, RADIUS] < 0.8) & (moved[:, ACROSS] < 0.1**2), 3:6]
+        costs, partners, _ = match(moved, self.target.surfels, self.target.tree, 0.0)
+        agreement = (moved[:, 3:6] * self.target.surfels.take(partners, axis=0, mode="clip")[:, 3:6]).sum(
+            axis=1
+        )
+        is_crisp = (moved[:, RADIUS] < 0.65) & (moved[:, ACROSS] < 0.1**2)
+        normals = moved[(costs < 0.3) & (np.abs(agreement) > 0.7) & is_crisp, 3:6]
         # A scene with a vertical has a floor, seen or not.
         level = np.eye(3) if self.up is None else self.upright.rotation[:2]
         directions = level.T @ np.linalg.eigh(level @ normals.T @ normals @ level.T)[1]

@@ -6,12 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from spflow_jax.geometry.outline import is_outside
-from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import border_weight
 from spflow_jax.methods.rigid.scene import Move, Scene
 from spflow_jax.methods.rigid.testimony import Testimony
-
-_SPEED_CHANGE = 0.7  # Metres a second from one pair to the next.
 
 
 class Evidence(NamedTuple):
@@ -33,9 +30,7 @@ class Evidence(NamedTuple):
     expected: bool  # A track foretold about this motion.
 
 
-def gather_evidence(
-    scene: Scene, move: Move, potts: Float[np.ndarray, "links"], tracked: list[RigidTransform]
-) -> Evidence:
+def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"], expected: bool) -> Evidence:
     """The evidence for a move, given the Potts weights of the source's graph."""
     source, rows = scene.source, move.rows
     points = source.surface.points[rows]
@@ -48,8 +43,6 @@ def gather_evidence(
     sight = still.sum(axis=0) / len(rows) - scene.target.sensor
     nearer = max(-own.sum(axis=0) @ sight / (len(rows) * np.linalg.norm(sight) + 1e-9), 0.0)
     unseen, hidden = is_outside(scene.target.outline, still), scene.target.clearance(still) < -1 - nearer
-    middle = points.sum(axis=0) / len(rows)
-    gaps = (np.linalg.norm(motion.apply(middle) - move.motion.apply(middle)) for motion in tracked)
     return Evidence(
         size=len(rows),
         gains=move.gains,
@@ -64,7 +57,7 @@ def gather_evidence(
         distance=float(np.linalg.norm(sight)),
         height=height,
         width=np.hypot(length, depth),
-        expected=any(gap < _SPEED_CHANGE * scene.dt + travel / 4 for gap in gaps),
+        expected=expected,
     )
 
 
@@ -78,9 +71,11 @@ def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: flo
     if scene.is_lone:
         shows = said.vacated > 0.1 + 0.3 * seen.hidden or (scene.repeats and _shows_in_its_shape(seen))
         return (shows and _pays(seen, said, label_cost)) or (scene.repeats and _shows_at_its_ends(seen))
-    # Static things gain a little from error in the poses, which grows with distance, and small ones more by chance.
+    if said.gain > 0.05 and seen.size > 100 and min(seen.gains) > 0.12 * seen.size and seen.facing > 0.3:
+        return True  # What sets off, or comes out of hiding, has no past to show.
+    # Static things gain from error in the poses, which grows with distance, and small ones by chance.
     support = said.gain + min(sum(seen.gains) / 2 / seen.size, 0.3) + 0.15 * said.vacated
-    support -= 0.2 * seen.vague + seen.border / seen.size
+    support -= 0.2 * seen.vague + 2 * seen.border / seen.size
     enough = support > min(0.14 + 0.007 * seen.distance, 0.28) + (0.0 if seen.expected else 0.55) / np.sqrt(
         seen.size
     )
@@ -111,5 +106,5 @@ def _shows_in_its_shape(seen: Evidence) -> bool:
 def _shows_at_its_ends(seen: Evidence) -> bool:
     """Whether the flank of a long vehicle slides along itself. A wall's ends only hide or leave the view."""
     is_flank = seen.size > 200 and seen.height > 1 and seen.vague < 0.1 and seen.border < 0.05 * seen.size
-    has_ends = seen.ends > 25 + 0.01 * seen.size and min(seen.gains) > 0.4 * seen.ends
+    has_ends = 25 + 0.01 * seen.size < seen.ends < 0.25 * seen.size and min(seen.gains) > 0.4 * seen.ends
     return is_flank and has_ends and seen.speed > 2 and seen.hidden + seen.unseen < 0.1

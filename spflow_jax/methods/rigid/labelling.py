@@ -45,9 +45,9 @@ class Labeller:
             return taken
 
         # Landing on a surface that another label already explains is no gain.
-        found = np.flatnonzero(partners < len(scene.claims))
-        claimants = scene.labels.take(scene.claims[partners[found]], mode="clip")
-        explained = (1 - scene.costs_without(scene.marked(taken), partners[found])) * (claimants != label)
+        found = np.flatnonzero(partners < len(scene.reverse))
+        owners = scene.labels.take(scene.reverse[partners[found]], mode="clip")
+        explained = (1 - scene.costs_without(scene.marked(taken), partners[found])) * (owners != label)
         gains[found] -= np.maximum(saved[found], 0) * explained
         return region[expand_label(self.graph, self.potts, scene.labels, label, region, gains)]
 

@@ -111,10 +111,10 @@ class Body:
             worst = draw(scene.costs[rows] ** 2 + scene.vacated[rows] + 1e-3, 48)[0]
             voters = move_surfels(self.surfels[worst], scene.ego.matrix)
             near = rows_around(target.surface.tree, centres(voters), reach)
-            unclaimed = near[(scene.costs_without(self.members, near) > 0.5) & target.non_ground[near]]
+            unexplained = near[(scene.costs_without(self.members, near) > 0.5) & target.non_ground[near]]
             shifts = hough_votes(
                 move_surfels(voters, target.upright.matrix),
-                move_surfels(target.surface.surfels[spread(unclaimed, 2000)], target.upright.matrix),
+                move_surfels(target.surface.surfels[spread(unexplained, 2000)], target.upright.matrix),
                 reach * np.array([1, 1, 0.15 if scene.on_wheels else 1]),
                 max(0.28, reach / 30),
                 3,

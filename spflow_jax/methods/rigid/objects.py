@@ -6,16 +6,18 @@ import numpy as np
 from jaxtyping import Float
 
 from spflow_jax.geometry.kdtree import rows_around
+from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import Rows
 from spflow_jax.geometry.voxels import spread
 from spflow_jax.methods.rigid.candidates import FEWEST_SURFELS, Candidates
 from spflow_jax.methods.rigid.evidence import gather_evidence, is_believable
 from spflow_jax.methods.rigid.labelling import Labeller
 from spflow_jax.methods.rigid.motions import Body
-from spflow_jax.methods.rigid.scene import STATIC, Move
+from spflow_jax.methods.rigid.scene import Move
 from spflow_jax.methods.rigid.testimony import hear_witnesses
 from spflow_jax.methods.rigid.tracks import Track
 
+_SPEED_CHANGE = 0.7  # Metres a second from one pair to the next.
 _FRAGMENT = 40  # Surfels. A smaller segment may be a part of a vehicle nearby.
 
 
@@ -41,11 +43,11 @@ class ObjectFinder:
     def _try(self, segments: list[Rows]) -> None:
         scene, fresh = self.scene, [rows for rows in segments if rows.tobytes() not in self._tried]
         self._tried |= {rows.tobytes() for rows in fresh}
-        rivals = np.zeros(len(scene.labels))
+        candidate_sizes = np.zeros(len(scene.labels))
         for rows in fresh if scene.on_wheels else ():
-            rivals[rows] = len(rows)
+            candidate_sizes[rows] = len(rows)
         for rows in filter(self._is_unexplained, fresh):
-            move = self._propose(rows, rivals)
+            move = self._propose(rows, candidate_sizes)
             if move is not None and self._is_unexplained(move.rows):
                 label = self._host(move)
                 is_new = label == len(scene.motions)
@@ -60,12 +62,10 @@ class ObjectFinder:
                 points.mean(axis=0),
                 np.bincount(scene.labels[rows_around(surface.tree, points, 3.0)]),
             )
-            end = move.motion.apply(middle)
             for label in np.flatnonzero(sizes[1:] > 3 * len(move.rows)) + 1:
-                gap, travel = (
-                    np.linalg.norm(scene.motions[each].apply(middle) - end) for each in (label, STATIC)
-                )
-                if gap < 0.15 * travel:
+                if _gap(move.motion, scene.motions[label], middle) < 0.15 * _gap(
+                    move.motion, scene.ego, middle
+                ):
                     return int(label)
         return len(scene.motions)
 
@@ -74,8 +74,8 @@ class ObjectFinder:
         is_taken = 2 * np.count_nonzero(scene.labels[rows]) > len(rows)
         return not (scene.on_wheels and is_taken and scene.costs[rows].sum() <= 0.25 * len(rows))
 
-    def _propose(self, rows: Rows, rivals: Float[np.ndarray, "surfels"]) -> Move | None:
-        """The believable object that a segment leads to. `rivals` is the size of each surfel's candidate."""
+    def _propose(self, rows: Rows, candidate_sizes: Float[np.ndarray, "surfels"]) -> Move | None:
+        """The believable object that a segment leads to, if any."""
         scene, label_cost = self.scene, self.config.label_cost
         tracks = [self.tracks[slot] for slot in sorted(set(self.candidates.tracked[rows].tolist()) - {-1})]
         tracked = [scene.ego.shifted(scene.ego.rotation @ track.velocity * scene.dt) for track in tracks]
@@ -89,15 +89,21 @@ class ObjectFinder:
         if len(rows) > 10 * _FRAGMENT:  # Over a long flank, a rough motion loses more than its ends gain.
             motion = body.polish(motion, 160)
         # A neighbour of like size that has its own proposal is another vehicle, even at the same speed.
-        allowed = rivals < max(len(rows) / 4, _FRAGMENT)
+        allowed = candidate_sizes < max(len(rows) / 4, _FRAGMENT)
         allowed[rows] = True
         rows = self.labeller.followers(rows, motion, len(scene.motions), allowed & scene.source.non_ground)
         if len(rows) < FEWEST_SURFELS:
             return None
         body = Body(scene, rows)
         move = scene.consider(rows, body.polish(motion, 160))
-        seen = gather_evidence(scene, move, self.labeller.potts, tracked)
-        if seen.speed * scene.dt > 1.1 * self.reach:
-            return None
-        said = hear_witnesses(body, move.motion)
-        return move._replace(motion=said.motion) if is_believable(scene, seen, said, label_cost) else None
+        said, middle = hear_witnesses(body, move.motion), body.surfels[:, :3].mean(axis=0)
+        travel, *gaps = (_gap(said.motion, other, middle) for other in (scene.ego, *tracked))
+        expected = min(gaps, default=np.inf) < _SPEED_CHANGE * scene.dt + travel / 4
+        seen = gather_evidence(scene, move, self.labeller.potts, expected)
+        is_object = travel <= 1.1 * self.reach and is_believable(scene, seen, said, label_cost)
+        return move._replace(motion=said.motion) if is_object else None
+
+
+def _gap(first: RigidTransform, second: RigidTransform, point: Float[np.ndarray, "3"]) -> float:
+    """How far apart two motions put a point."""
+    return float(np.linalg.norm(first.apply(point) - second.apply(point)))

@@ -78,18 +78,22 @@ def prepare_scan(
     config: RigidConfig,
     up: Vector | None = None,
     times: Float[np.ndarray, "n"] | None = None,
+    in_map: bool = False,
 ) -> Scan:
-    """The scan of (n, 3) valid float64 points in metres. `up` is a hint at the vertical."""
+    """The scan of (n, 3) valid float64 points in metres.
+
+    `up` is a hint at the vertical. The origin of a cloud that came `in_map` coordinates is not the sensor.
+    """
     fine, voxels = voxel_downsample(points, config.voxel_size)
     level, up, is_level, is_planar = orient(fine[:: len(fine) // 30_000 + 1], up)
     if is_planar and up is not None:
         # A scanner that sweeps one plane sees walls, which go on above and below it.
         fine = np.concatenate([fine + layer * config.voxel_size * up for layer in (0, -1, 1)])
-    thinned, view = together(
-        lambda: _thin(fine, level, config),
-        lambda: None if is_planar else find_view(points, upright_rotation(up), level),
+    downsampled, view = together(
+        lambda: _downsample(fine, level, config),
+        lambda: None if is_planar else find_view(points, upright_rotation(up), level, in_map),
     )
-    kept, rows, standing, heights = thinned
+    kept, rows, standing, heights = downsampled
     voxels, ground = rows[voxels], np.arange(len(kept)) >= standing
     surface = fit_surface(kept, up if is_level else None)
     surface.surfels[standing:, RADIUS] = np.inf  # The ground goes on between the rings that show it.
@@ -130,7 +134,7 @@ def prepare_scan(
     )
 
 
-def _thin(
+def _downsample(
     fine: Points, level: RigidTransform | None, config: RigidConfig
 ) -> tuple[Points, Int[np.ndarray, "fine"], int, Float[np.ndarray, "surfels"] | None]:
     """The surfels' centres, the surfel of each voxel, how many are off the ground, and their heights.

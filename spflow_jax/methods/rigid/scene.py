@@ -37,7 +37,7 @@ class Move(NamedTuple):
     costs: Float[np.ndarray, "rows"]
     target_rows: Rows
     target_costs: Float[np.ndarray, "target_rows"]
-    claims: Rows
+    reverse: Rows
     gains: tuple[float, float]  # In the source and in the target.
 
 
@@ -83,21 +83,21 @@ class Scene:
         return flow
 
     def rematch(self) -> None:
-        """Works out the costs afresh. `claims` are the reverse correspondences, from target to source."""
+        """Works out the costs afresh. `reverse` are the reverse correspondences, from target to source."""
         source, target, objects = self.source.surface, self.target.surface, self.objects()
         self.landed = move_surfels(source.surfels, self.ego.matrix)
         for label, rows in objects.items():
             self.landed[rows] = move_surfels(source.surfels[rows], self.motions[label].matrix)
 
-        def reverse() -> tuple[np.ndarray, ...]:
+        def match_back() -> tuple[np.ndarray, ...]:
             if objects:
                 return match(target.surfels, self.landed, build_tree(centres(self.landed)), 0.0)
             return match(
                 move_surfels(target.surfels, self.ego.inverse().matrix), source.surfels, source.tree, 0.0
             )
 
-        (self.costs, *_), (self.target_costs, self.claims, _) = together(
-            lambda: match(self.landed, target.surfels, target.tree, 0.0), reverse
+        (self.costs, *_), (self.target_costs, self.reverse, _) = together(
+            lambda: match(self.landed, target.surfels, target.tree, 0.0), match_back
         )
 
     def land(self, rows: Rows, motion: RigidTransform) -> tuple[Surfels, Float[np.ndarray, "rows"], Rows]:
@@ -107,7 +107,7 @@ class Scene:
         return moved, costs, partners
 
     def marked(self, rows: Rows) -> Bool[np.ndarray, "surfels+1"]:
-        """A mask of the source `rows`, which `claims` can index."""
+        """A mask of the source `rows`, which `reverse` can index."""
         members = np.zeros(len(self.labels) + 1, bool)
         members[rows] = True
         return members
@@ -116,7 +116,7 @@ class Scene:
         self, members: Bool[np.ndarray, "surfels+1"], target_rows: Rows
     ) -> Float[np.ndarray, "target_rows"]:
         """What target surfels would cost if the `marked` source surfels were gone."""
-        return np.maximum(members[self.claims[target_rows]], self.target_costs[target_rows])
+        return np.maximum(members[self.reverse[target_rows]], self.target_costs[target_rows])
 
     def consider(self, rows: Rows, motion: RigidTransform) -> Move:
         """The effect of giving the source `rows` this motion."""
@@ -124,19 +124,19 @@ class Scene:
         moved, costs, _ = self.land(rows, motion)
         left = rows_around(target.tree, centres(self.landed[rows]), MATCH_RADIUS)
         reached = rows_around(target.tree, centres(moved), MATCH_RADIUS / 2)
-        is_near = np.zeros(len(self.claims), bool)
-        is_near[reached] = is_near[left[members[self.claims[left]]]] = True
+        is_near = np.zeros(len(self.reverse), bool)
+        is_near[reached] = is_near[left[members[self.reverse[left]]]] = True
         near = np.flatnonzero(is_near)
         others = self.costs_without(members, near)
         back, partners, _ = match(target.surfels[near], moved, build_tree(centres(moved)), 0.0)
-        claims = np.where(back < others, rows.take(partners, mode="clip"), self.claims[near])
+        reverse = np.where(back < others, rows.take(partners, mode="clip"), self.reverse[near])
         target_costs = np.minimum(back, others)
         saved = (self.target_costs[near] - target_costs)[self.target.non_ground[near]]
         gains = float((self.costs[rows] - costs).sum()), float(saved.sum())
-        return Move(rows, motion, moved, costs, near, target_costs, claims, gains)
+        return Move(rows, motion, moved, costs, near, target_costs, reverse, gains)
 
     def apply(self, move: Move, label: int) -> None:
         """Makes the move. A `label` one beyond the last is a new object."""
         self.motions[label : label + 1] = [move.motion]
         self.labels[move.rows], self.costs[move.rows], self.landed[move.rows] = label, move.costs, move.landed
-        self.target_costs[move.target_rows], self.claims[move.target_rows] = move.target_costs, move.claims
+        self.target_costs[move.target_rows], self.reverse[move.target_rows] = move.target_costs, move.reverse

@@ -140,5 +140,7 @@ def _deskewed(scan: Scan, surfel_times: Times, path: _Path) -> Scan:
     assert scan.times is not None and scan.view is not None
     twists = path.at(scan.times)
     points = np.ascontiguousarray(_turned(scan.points, twists) + twists[3:].T)
-    scan = _with_surfels(scan, path.carry(scan.surface.surfels, surfel_times))
-    return scan._replace(points=points, view=range_image(points, scan.view.sensor))
+    view = range_image(points, scan.view.sensor)
+    return _with_surfels(scan, path.carry(scan.surface.surfels, surfel_times))._replace(
+        points=points, view=view
+    )

@@ -79,13 +79,13 @@ def hear_witnesses(body: Body, motion: RigidTransform) -> Testimony:
     smooth = motion.shifted(scene.ego.apply(middle + _travel(path, scene.dt)) - motion.apply(middle))
     # The further off in time a scan is, the better it tells slow from static.
     gain, heard = gains[:, 0] @ gains[:, 1] / (gains[:, 1].sum() + 1e-9), len(sample) * len(scene.witnesses)
-    return Testimony(smooth, gain, np.count_nonzero(vacated) / len(sample), refuted / heard)
+    return Testimony(smooth, float(gain), np.count_nonzero(vacated) / len(sample), refuted / heard)
 
 
 def _follow(
     body: Body, sample: Surfels, witness: Witness, travel: Float[np.ndarray, "3"]
 ) -> tuple[RigidTransform, Float[np.ndarray, "sample"]]:
-    """The body's motion to a witness, given about how far it travels by then, and its sample's costs there."""
+    """The body's motion to a witness, given about how far it travels by then, and its sample's costs."""
     scan, when, ego = witness
     stiffness = DRIVING.stiffness(scan.up, abs(when)) + _SHIFTS / (0.1 + abs(when)) ** 2
 
@@ -102,12 +102,8 @@ def _follow(
         arrivals = scan.surface.surfels[
             near[body.scene.source.saw_through(scan.surface.points[near], ego.inverse())]
         ]
-        shifts = hough_votes(
-            *(move_surfels(each, scan.upright.matrix) for each in (voters, arrivals)),
-            reach * np.array([1, 1, 0.2]),
-            0.2,
-            1,
-        )
+        voters, arrivals = (move_surfels(each, scan.upright.matrix) for each in (voters, arrivals))
+        shifts = hough_votes(voters, arrivals, reach * np.array([1, 1, 0.2]), 0.2, 1)
         fits += map(fit, shifts @ scan.upright.rotation)
     return min(fits, key=lambda found: found[1].sum())
 
