@@ -123,6 +123,8 @@ class SharedMLP(nn.Module):
         ]
         weights = [layer.weights(mode.training) for layer in layers]
         values, produce = weights[0].kernel, first_map
+        if pool and len(layers) == 1:  # Made again, they might round otherwise and none equal their maximum.
+            values, produce = first_map(values), jnp.asarray
         for layer, own, following in zip(layers, weights, [*weights[1:], None], strict=True):
             stage = partial(_stage, produce=produce, pool=pool and following is None, mode=mode)
             values, moments = jax.checkpoint(stage, policy=_KEEP_NAMED)(values, own, following)

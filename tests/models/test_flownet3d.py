@@ -2,6 +2,7 @@ from dataclasses import replace
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
@@ -17,6 +18,7 @@ from spflow_jax.models.checkpoints.pytorch import pytorch_name, variables_from_s
 from spflow_jax.models.config import ModelConfig
 from spflow_jax.models.flownet3d import FlowNet3D
 from spflow_jax.models.graph import find_graph_on_host, find_graphs, stack
+from spflow_jax.models.layers import Mode, SharedMLP
 from spflow_jax.models.protocol import initial_variables
 from spflow_jax.training.config_files import load_config
 from spflow_jax.training.step import AXIS, batch_gradients
@@ -124,6 +126,14 @@ def test_gradients_agree_with_finite_differences_of_the_plain_network(small):
     for direction in rng.normal(size=(4, len(flat))).astype(np.float32):
         slope = (plain_loss(direction, 1e-8) - plain_loss(direction, -1e-8)) / 2e-8
         assert gradient @ direction == pytest.approx(slope, rel=2e-3)
+
+
+def test_what_is_pooled_is_computed_once():
+    """The gradient goes to the rows that equal the maximum, which a second computation might miss."""
+    mlp, points = SharedMLP((4,)), jnp.ones((1, 5, 2, 3))
+    given = Mode(False, None, "float32"), 3, lambda kernel: jnp.sin(points @ kernel), True
+    variables = jax.eval_shape(lambda: mlp.init(jax.random.key(0), *given))
+    assert str(jax.make_jaxpr(jax.grad(lambda v: mlp.apply(v, *given).sum()))(variables)).count(" sin ") == 1
 
 
 def test_bfloat16_layers_stay_near_float32(small):
