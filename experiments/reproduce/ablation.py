@@ -49,6 +49,8 @@ def _variants(pair: Pair, network: FlowMethod | None) -> Iterator[tuple[str, Lab
     if network is not None:
         yield "Pre-warped by the network", make_labels(pair, network(pair.source, pair.target), PLGA)
     yield "Pre-warped by the true flow (the floor)", make_labels(pair, pair.flow, PLGA)
+    yield "The rigid refiner", make_labels(pair, None, RECIPES["improved"])
+    yield "The rigid refiner, pre-warped by the true flow", make_labels(pair, pair.flow, RECIPES["improved"])
 
 
 def label_ablation(dataset: Dataset, network: FlowMethod | None) -> str:

@@ -73,6 +73,7 @@ def test_the_ablation_finds_what_it_must_on_a_plain_shift(reproduce, shifted):
     table = cells(reproduce("ablation").label_ablation(dataset, lambda s, t: 0 * s.points + SHIFT))
     epe = {name: float(row[1]) for name, row in table.items()}
     assert epe["Pre-warped by the network"] == epe["Pre-warped by the true flow (the floor)"] == 0
+    assert epe["The rigid refiner, pre-warped by the true flow"] < 0.01
     assert epe["Transport by position and normal"] < epe["Nearest by position"]
     assert epe["Pre-warped by its own labels, pass 4"] < epe["Walk of 5 steps (PLGA)"]
 
