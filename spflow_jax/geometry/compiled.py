@@ -34,4 +34,8 @@ def _digest(name: str) -> str:
     module = sys.modules[name]
     imported = {value.__module__ for value in vars(module).values() if numba.extending.is_jitted(value)}
     digests = "".join(map(_digest, sorted(imported - {name})))
+    # numba also freezes the constants that a module imports.
+    digests += repr(
+        [value for key, value in vars(module).items() if key.isupper() and isinstance(value, int | float)]
+    )
     return hashlib.sha256(Path(inspect.getfile(module)).read_bytes() + digests.encode()).hexdigest()[:16]

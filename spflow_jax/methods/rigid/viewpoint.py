@@ -15,7 +15,7 @@ def find_view(
 ) -> RangeImage | None:
     """The view from the sensor, which is a place from where the scan hardly hides itself.
 
-    That is the origin, or a roof above it, or for a cloud `in_map` coordinates a roof above the middle of the sweep.
+    That is the origin, unless the cloud came `in_map` coordinates, or a roof above it or above the middle.
     """
     sample = upright.apply(points[:: len(points) // 2000 + 1])
     middle = np.median(sample, axis=0)
