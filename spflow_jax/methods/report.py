@@ -6,14 +6,15 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from spflow_jax.geometry.rigid import Points, RigidTransform
-from spflow_jax.geometry.segments import Rows, components
+from spflow_jax.geometry.segments import Rows, components, members
 from spflow_jax.geometry.threads import together
 from spflow_jax.methods.frame import Frame
 from spflow_jax.methods.protocol import ScanPair, SceneMotion
 from spflow_jax.methods.quality import judge
 from spflow_jax.methods.result import MOVING_SPEED, FlowEstimate, MovingObject
 from spflow_jax.methods.rigid.scan import Scan
-from spflow_jax.methods.rigid.tracks import Tracks, rows_by_id
+from spflow_jax.methods.rigid.splitting import RUNNING, split_walkers
+from spflow_jax.methods.rigid.tracks import Group, Tracks, rows_by_id
 
 _OBJECT_GAP = 0.8  # Metres, where a method names no objects.
 
@@ -47,8 +48,12 @@ def report(
         fast[riders] = False
         movers, object_id = np.flatnonzero(fast), np.zeros(len(fast), np.int32)
         points, velocities = source.points[movers], motion.residual[movers] @ ego.rotation / dt
-        objects = _objects(source, movers, motion)
-        ids, after = tracks.identify(points, velocities, objects, dt, pair.config.memory)
+        groups = [
+            group
+            for rows in members(_objects(source, movers, motion))
+            for group in _groups(source, rows, points, velocities)
+        ]
+        ids, after = tracks.identify(points, velocities, groups, dt, pair.config.memory)
         object_id[movers] = ids
         boxes = (_box(ids[r[0]], points[r], velocities[r], source.upright, frame) for r in rows_by_id(ids))
         return {
@@ -83,6 +88,13 @@ def _objects(source: Scan, movers: Rows, motion: SceneMotion) -> Int[np.ndarray,
             source.non_ground, 1 + components(source.graph, kinds, np.full(len(kinds), _OBJECT_GAP)), 0
         )
     return labels[source.voxels[movers]]
+
+
+def _groups(source: Scan, rows: Rows, points: Points, velocities: Points) -> list[Group]:
+    people = []
+    if source.is_level and np.linalg.norm(velocities[rows].mean(axis=0)) < RUNNING:
+        people = split_walkers(source.upright.apply(points[rows]))
+    return [Group(rows[part], True) for part in people] or [Group(rows, False)]
 
 
 def _box(

@@ -116,3 +116,20 @@ def test_a_stream_holds_no_more_after_many_scans():
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert max(held[30:]) < 1.2 * max(held[10:20])
+
+
+def test_people_who_walk_together_keep_an_id_each():
+    times, people = np.arange(8) / 10, [Box((9, y, 0), WALKER, (-1.4, 0, 0)) for y in (2.2, 3.0, 3.8)]
+    sweeps = drive([*street(), *people], times, 0)
+    results = [result for result, _ in stored(sweeps, times)]
+    ids = [set(ids_of(sweeps[0].box.max() - back, sweeps, results)) for back in range(3)]
+    assert all(len(each) == 1 for each in ids) and len(set.union(*ids, {0})) == 4
+
+
+def test_cars_that_draw_level_keep_their_ids():
+    times = np.arange(10) / 10
+    cars = [Box((14, 1.2, 0), CAR, (8, 0, 0)), Box((14, -2.1, 0), CAR, (8, 1.0, 0))]
+    sweeps = drive([*street(), *cars], times)
+    results = live(sweeps, times)
+    first, second = (set(ids_of(sweeps[0].box.max() - back, sweeps, results)) for back in range(2))
+    assert len(first) == len(second) == 1 and len(first | second | {0}) == 3

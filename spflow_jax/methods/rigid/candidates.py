@@ -23,6 +23,8 @@ class Candidates:
 
     def __init__(self, labeller: Labeller, tracks: Sequence[Track], reach: float) -> None:
         self.scene, self.config, self.smooth = labeller.scene, labeller.config, labeller.smooth
+        # Over a short time, little vacates its place.
+        self.is_brief = self.scene.is_lone or max(abs(other.seconds) for other in self.scene.witnesses) < 0.25
         changing, self.drift = together(lambda: self._seen_changing(reach), self._drift)
         self.suspect, self.misfit_weights = together(
             lambda: self.smooth(changing) > 0.4, self._misfit_weights
@@ -64,7 +66,7 @@ class Candidates:
         """Changing surfels, grown by so many links. A mover that touches the static scene shows only so."""
         scene = self.scene
         patches = self.suspect & (scene.labels == STATIC)
-        if scene.is_lone:
+        if self.is_brief:
             patches |= self.smooth(scene.costs) > 0.4
         return patches | (self.smooth(patches.astype(float), growth) > 0.02)
 
@@ -82,7 +84,7 @@ class Candidates:
         change = total(self.suspect[rows] & static) - 1 - 0.2 * np.minimum(sizes, 200) - 0.02 * sizes
         misfit = total(np.maximum(scene.costs[rows] - 0.2, 0) * self.misfit_weights[rows])
         misfit -= np.maximum(0.5 * self.config.label_cost, 0.02 * sizes)
-        if not scene.is_lone:  # Free space shows all but what has just set off.
+        if not self.is_brief:  # Free space shows all but what has just set off.
             misfit *= (total(scene.vacated[rows]) > 2) & (sizes < 1500) & (misfit > 0.04 * sizes)
         drift = total(self.drift[rows] * static) - 0.15 * sizes - 3
         promise = np.maximum.reduce([change, misfit, drift])

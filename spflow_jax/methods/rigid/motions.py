@@ -125,7 +125,10 @@ class Body:
             fits += [
                 self.fit(target, start, scene.ego, stiffness, _SEARCH_SCALES, most, False) for start in starts
             ]
-        return min(fits, key=lambda fit: fit[1])[0]
+        # Two vehicles of one make fit each other, to within errors that grow with their size.
+        middle, toll = self.surfels[:, :3].mean(axis=0), 0.002 * len(rows) / scene.dt * scene.on_wheels
+        still = scene.ego.apply(middle)
+        return min(fits, key=lambda fit: fit[1] + toll * np.linalg.norm(fit[0].apply(middle) - still))[0]
 
     def polish(self, motion: RigidTransform, most: int) -> RigidTransform:
         """A close fit. An object stays level and barely turns unless the evidence says otherwise."""

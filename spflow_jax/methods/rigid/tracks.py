@@ -10,6 +10,9 @@ from spflow_jax.geometry.kdtree import build_tree, query_tree
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Rows, members
 from spflow_jax.geometry.voxels import spread
+from spflow_jax.methods.rigid.splitting import split_by_tracks
+
+Cover = Float[np.ndarray, "tracks"]
 
 _ALIKE = 1.0  # Metres a second between the parts of one thing.
 _REACH, _DRIFT = 0.5, 2.0  # How far an object may be from its track: metres, and more for each second unseen.
@@ -30,6 +33,13 @@ class Track(NamedTuple):
         )
 
 
+class Group(NamedTuple):
+    """Moving points that belong together."""
+
+    rows: Rows
+    is_whole: bool  # It is known to be a thing of its own, not a part of one.
+
+
 class Tracks(NamedTuple):
     """The live tracks of a log, and the highest id given out."""
 
@@ -37,21 +47,26 @@ class Tracks(NamedTuple):
     last_id: int = 0
 
     def identify(
-        self, points: Points, velocities: Points, objects: Int[np.ndarray, "n"], dt: float, memory: float
+        self, points: Points, velocities: Points, groups: list[Group], dt: float, memory: float
     ) -> tuple[Int[np.ndarray, "n"], "Tracks"]:
         """An id for each moving point, and the tracks that this leaves, still in the points' frame.
 
-        An object takes the id of the track that covers most of it. Parts of one thing share its id for as
-        long as they move alike. New ids go to the largest objects first.
+        A group takes the id of the track that covers it best. Parts of one thing share its id for as
+        long as they move alike. New ids go to the largest groups first.
         """
-        groups = sorted(members(objects), key=len, reverse=True)
+        covered = [
+            part for group in groups for part in self._parts(points, group, self._cover(points[group.rows]))
+        ]
         ids, last_id, taken = np.zeros(len(points), int), self.last_id, dict[int, np.ndarray]()
-        for rows, covers in zip(groups, self._covers(points, groups), strict=True):
+        for (rows, is_whole), covers in sorted(covered, key=lambda item: -len(item[0].rows)):
             velocity, number, best = velocities[rows].mean(axis=0), last_id + 1, 0.0
             for slot in np.flatnonzero(covers):
                 track = self.live[slot]
                 cover = covers[slot] / (1 + track.unseen / dt)
-                if cover > best and np.linalg.norm(taken.get(track.id, velocity) - velocity) <= _ALIKE:
+                is_free = track.id not in taken or (
+                    not is_whole and np.linalg.norm(taken[track.id] - velocity) <= _ALIKE
+                )
+                if cover > best and is_free:
                     number, best = track.id, cover
             ids[rows], last_id = number, max(last_id, number)
             taken.setdefault(number, velocity)
@@ -63,18 +78,29 @@ class Tracks(NamedTuple):
         missed = (track._replace(unseen=track.unseen + dt) for track in self.live if track.id not in taken)
         return ids, Tracks((*seen, *(track for track in missed if track.unseen <= memory)), last_id)
 
-    def _covers(self, points: Points, groups: list[Rows]) -> Float[np.ndarray, "groups tracks"]:
-        """How many of each track's points are near each group."""
-        covers = np.zeros((len(groups), len(self.live)))
-        if self.live:
-            expected = np.concatenate([track.points for track in self.live])
-            owners = np.repeat(np.arange(len(self.live)), [len(track.points) for track in self.live])
-            reach = np.array([_REACH + _DRIFT * track.unseen for track in self.live])[owners]
-            for cover, rows in zip(covers, groups, strict=True):
-                body = points[spread(rows, 256)]
-                nearest = body.take(query_tree(build_tree(body), expected, 1, np.inf)[:, 0], axis=0)
-                cover[:] = np.bincount(owners, np.square(nearest - expected).sum(axis=1) < reach**2)
-        return covers
+    def _cover(self, points: Points) -> Cover:
+        """How many of each track's points are near these. The nearer counts the more."""
+        if not self.live:
+            return np.zeros(0)
+        body, counts = points[spread(np.arange(len(points)), 256)], [len(track.points) for track in self.live]
+        expected, owners = (
+            np.concatenate([t.points for t in self.live]),
+            np.repeat(np.arange(len(counts)), counts),
+        )
+        reach = np.array([_REACH + _DRIFT * track.unseen for track in self.live])[owners]
+        nearest = body.take(query_tree(build_tree(body), expected, 1, reach.max())[:, 0], axis=0, mode="clip")
+        return np.bincount(owners, np.maximum(1 - np.linalg.norm(nearest - expected, axis=1) / reach, 0))
+
+    def _parts(self, points: Points, group: Group, cover: Cover) -> list[tuple[Group, Cover]]:
+        """The group, or its parts where it holds the things of several tracks."""
+        held = [
+            t.points
+            for t, share in zip(self.live, cover, strict=True)
+            if share > len(t.points) / 2 and not t.unseen
+        ]
+        parts = split_by_tracks(points[group.rows], held) if len(held) > 1 else []
+        rows = [group.rows[part] for part in parts]
+        return [(Group(each, True), self._cover(points[each])) for each in rows] or [(group, cover)]
 
     def advanced(self, ego: RigidTransform, dt: float) -> "Tracks":
         """The tracks in the next scan."""
