@@ -125,10 +125,19 @@ class Body:
             fits += [
                 self.fit(target, start, scene.ego, stiffness, _SEARCH_SCALES, most, False) for start in starts
             ]
-        # Two vehicles of one make fit each other, to within errors that grow with their size.
-        middle, toll = self.surfels[:, :3].mean(axis=0), 0.002 * len(rows) / scene.dt * scene.on_wheels
-        still = scene.ego.apply(middle)
-        return min(fits, key=lambda fit: fit[1] + toll * np.linalg.norm(fit[0].apply(middle) - still))[0]
+        if len(fits) == 1 or not scene.on_wheels:
+            return min(fits, key=lambda fit: fit[1])[0]
+        return min((motion for motion, _ in fits), key=self._plain_cost)
+
+    def _plain_cost(self, motion: RigidTransform) -> float:
+        """For each surfel, with even weights. Balanced ones fit well, but rank by a few odd surfels."""
+        scene, rows = self.scene, spread(self.rows, 100)
+        moved, costs, partners = scene.land(rows, motion)
+        # Landing on what something else explains is little gain.
+        explained = 1 - scene.costs_without(self.members, np.minimum(partners, len(scene.reverse) - 1))
+        travel = np.linalg.norm(moved[:, :3].mean(axis=0) - scene.ego.apply(self.surfels[:, :3].mean(axis=0)))
+        # Two vehicles of one make fit each other, so speed costs too.
+        return float((costs + 0.8 * (1 - costs) * explained).mean() + 0.003 * travel / scene.dt)
 
     def polish(self, motion: RigidTransform, most: int) -> RigidTransform:
         """A close fit. An object stays level and barely turns unless the evidence says otherwise."""
