@@ -29,7 +29,7 @@ from spflow_jax.types import Cloud, valid_rows
 logger = logging.getLogger(__name__)
 
 _MOST_WITNESSES = 10  # On each side, however fast the sensor.
-_UNRELATED = 0.7  # The ego cost of scans that show different scenes, at least.
+_UNRELATED = 0.6  # The ego cost of scans that show different scenes, at least.
 _POSE_TOLERANCE = 0.3  # Metres.
 
 
@@ -50,6 +50,10 @@ class Link(NamedTuple):
     ego: Ego
     dt: float
     posed: bool
+
+    def is_as_sure_as(self, other: "Link") -> bool:
+        """Whether the ego motion can carry free space across this step, for the other's use."""
+        return self.ego.determined and self.ego.cost < other.ego.cost + 0.25
 
 
 class Window:
@@ -150,7 +154,7 @@ class Window:
         target = Witness(link.target, link.dt, link.ego.motion)
         earlier, later = [Witness(link.source, 0.0, RigidTransform.identity())], [target]
         for step in reversed(self.links[:index]):
-            if not self.reaches(step.dt - earlier[-1].seconds, len(earlier)):
+            if not (step.is_as_sure_as(link) and self.reaches(step.dt - earlier[-1].seconds, len(earlier))):
                 break
             earlier.append(
                 Witness(
@@ -158,7 +162,9 @@ class Window:
                 )
             )
         for step in self.links[index + 1 :]:
-            if not self.reaches(later[-1].seconds + step.dt - link.dt, len(later)):
+            if not (
+                step.is_as_sure_as(link) and self.reaches(later[-1].seconds + step.dt - link.dt, len(later))
+            ):
                 break
             later.append(Witness(step.target, later[-1].seconds + step.dt, step.ego.motion @ later[-1].ego))
         chosen = [witness for side in (earlier, later) for witness in side[1:2] + side[2:][-1:]]

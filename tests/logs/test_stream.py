@@ -133,3 +133,15 @@ def test_cars_that_draw_level_keep_their_ids():
     results = live(sweeps, times)
     first, second = (set(ids_of(sweeps[0].box.max() - back, sweeps, results)) for back in range(2))
     assert len(first) == len(second) == 1 and len(first | second | {0}) == 3
+
+
+def test_an_unrelated_scan_spoils_only_its_own_pairs(town):
+    sweeps, times = town[0][:9], town[1][:9]
+    noise = np.random.default_rng(0).normal(0, (15, 15, 1), (20_000, 3))
+    results = [
+        result for result, _ in stored([*sweeps[:4], sweeps[4]._replace(points=noise), *sweeps[5:]], times)
+    ]
+    assert [result.poor_fit for result in results] == [index in (3, 4) for index in range(8)]
+    for index in (2, 5):
+        assert error(results[index].flow, true_flow(sweeps[index], 0.1, SPEED)) < 0.01
+        assert ids_of(sweeps[0].box.max() - 1, sweeps[index:], results[index:])[0]

@@ -71,16 +71,19 @@ def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: flo
     if scene.is_lone:
         shows = said.vacated > 0.1 + 0.3 * seen.hidden or (scene.repeats and _shows_in_its_shape(seen))
         return (shows and _pays(seen, said, label_cost)) or (scene.repeats and _shows_at_its_ends(seen))
+    return _shows_over_time(seen, said)
+
+
+def _shows_over_time(seen: Evidence, said: Testimony) -> bool:
+    """Whether the further scans bear the motion out."""
     if said.gain > 0.05 and seen.size > 100 and min(seen.gains) > 0.12 * seen.size and seen.facing > 0.3:
         return True  # What sets off, or comes out of hiding, has no past to show.
-    # Static things gain from error in the poses, which grows with distance, and small ones by chance.
     support = said.gain + min(sum(seen.gains) / 2 / seen.size, 0.3) + 0.15 * said.vacated
-    support -= 0.2 * seen.vague + 2 * seen.border / seen.size
-    enough = support > min(0.14 + 0.007 * seen.distance, 0.28) + (0.0 if seen.expected else 0.55) / np.sqrt(
-        seen.size
-    )
-    leaves = said.vacated * seen.size >= max(2, 0.1 * seen.size)
-    return enough and said.gain > 0.1 and seen.cost < 0.55 and (leaves or seen.expected or seen.facing > 0.3)
+    doubt = 0.2 * seen.vague + 2 * seen.border / seen.size
+    # Static things gain from error in the poses, which grows with distance, and small ones by chance.
+    doubt += min(0.14 + 0.007 * seen.distance, 0.28) + (0.0 if seen.expected else 0.55 / seen.size**0.5)
+    leaves = said.vacated * seen.size >= max(2, 0.1 * seen.size) or seen.expected or seen.facing > 0.3
+    return support > doubt and leaves and said.gain > 0.1 and seen.cost < 0.55
 
 
 def _pays(seen: Evidence, said: Testimony, label_cost: float) -> bool:
