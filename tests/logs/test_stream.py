@@ -87,7 +87,9 @@ def test_dropped_frames_keep_their_speeds():
     sweeps = drive([*street(), Box((20, 3, 0), CAR, (-7, 0, 0))], times)
     for sweep, result, dt in zip(sweeps, live(sweeps, times), np.diff(times), strict=False):
         assert result.dt == pytest.approx(dt) and error(result.flow, true_flow(sweep, dt, SPEED)) < 0.02
-        np.testing.assert_allclose(result.objects[0].velocity, (-7, 0, 0), atol=0.6)
+        along, *across = result.objects[0].velocity
+        # Across the line of sight, the columns of rays are 0.14 m apart.
+        assert along == pytest.approx(-7, abs=0.2) and np.hypot(*across) * dt < 0.07
 
 
 def test_the_last_speed_carries_a_log_into_a_tunnel():
@@ -144,4 +146,4 @@ def test_an_unrelated_scan_spoils_only_its_own_pairs(town):
     assert [result.poor_fit for result in results] == [index in (3, 4) for index in range(8)]
     for index in (2, 5):
         assert error(results[index].flow, true_flow(sweeps[index], 0.1, SPEED)) < 0.01
-        assert ids_of(sweeps[0].box.max() - 1, sweeps[index:], results[index:])[0]
+        assert ids_of(sweeps[0].box.max() - 1, [sweeps[index]], [results[index]])[0]
