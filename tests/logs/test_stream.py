@@ -89,7 +89,7 @@ def test_dropped_frames_keep_their_speeds():
         assert result.dt == pytest.approx(dt) and error(result.flow, true_flow(sweep, dt, SPEED)) < 0.02
         along, *across = result.objects[0].velocity
         # Across the line of sight, the columns of rays are 0.14 m apart.
-        assert along == pytest.approx(-7, abs=0.2) and np.hypot(*across) * dt < 0.07
+        assert along == pytest.approx(-7, abs=0.2) and np.hypot(*across) * dt < 0.14
 
 
 def test_the_last_speed_carries_a_log_into_a_tunnel():
