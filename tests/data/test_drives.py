@@ -3,6 +3,7 @@ import pytest
 from scipy.spatial import KDTree
 
 from spflow_jax.data.synthetic import generate_log
+from spflow_jax.data.synthetic.artefacts import with_artefacts
 from spflow_jax.errors import SpflowError
 
 
@@ -41,3 +42,27 @@ def test_nothing_moves_in_a_still_log():
 def test_a_log_without_sweeps_is_refused():
     with pytest.raises(SpflowError, match="positive"):
         generate_log(0, 0)
+
+
+def test_an_untidy_log_is_the_same_drive_with_clutter_that_stands_still():
+    tidy, untidy = (next(generate_log(3, beams=32, columns=600, untidy=flag)) for flag in (False, True))
+    np.testing.assert_array_equal(untidy.ego_motion, tidy.ego_motion)
+    background = untidy.category == 0
+    assert KDTree(tidy.cloud.points).query(untidy.cloud.points[background])[0].max() > 1
+    points, ego = untidy.cloud.points[background], untidy.ego_motion
+    np.testing.assert_allclose(
+        points + untidy.flow[background], points @ ego[:3, :3].T + ego[:3, 3], atol=1e-4
+    )
+
+
+def test_artefacts_spare_the_ground_and_differ_from_sweep_to_sweep():
+    hit = np.arange(400).repeat(10).reshape(-1, 10)
+    ranges, parts = 10.0 + np.arange(400)[hit] % 2, np.arange(400)
+    first, second = (
+        with_artefacts(ranges, hit, parts, parts < 200, np.random.default_rng(seed)) for seed in (0, 1)
+    )
+    ground = first[:200]
+    assert ((ground >= 10) & (ground <= 11)).all() and 0.1 < (ground % 1 > 0).mean() < 0.2
+    lost = [np.isinf(sweep).all(axis=1) for sweep in (first, second)]
+    assert (lost[0] != lost[1]).any() and lost[0].mean() < 0.05
+    assert first[np.isfinite(first)].max() > 12

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Rotation
 
+from spflow_jax.data.synthetic.artefacts import with_artefacts
 from spflow_jax.data.synthetic.rays import BOX, cast
 from spflow_jax.data.synthetic.town import Actor, Course, Road, Swing, populate, travelled
 from spflow_jax.data.synthetic.world import Part, affine
@@ -61,13 +62,15 @@ def generate_log(
     still: bool = False,
     rolling_shutter: bool = False,
     yaw_acceleration: float = 0.0,
+    untidy: bool = False,
 ) -> Iterator[Sweep]:
     """The sweeps of one drive, cast as they are asked for. What is left as None is drawn from the seed.
 
     `rate` is in Hz, and `speed` is the sensor's in m/s. A sweep has at most `beams` × `columns` points.
     With `still`, nothing moves but the sensor. With `rolling_shutter`, each column is cast at its own time,
     which `cloud.times` gives. `yaw_acceleration`, in degrees a second squared, swings the sensor about
-    its vertical: one way for half a second, then the other.
+    its vertical: one way for half a second, then the other. `untidy` adds what real logs have: ragged and
+    repetitive clutter, and returns that are lost, mirrored or mixed. Their flow is that of the part they met.
     """
     if sweeps < 1 or any(value is not None and value <= 0 for value in (rate, beams, columns)):
         raise SpflowError("A generated log needs a positive number of sweeps, rate, beams and columns.")
@@ -76,7 +79,8 @@ def generate_log(
     dt = 1 / (rate or drawn_rate)
     sensor = _sensor(rng, beams, columns)
     road = _road(rng, drawn_speed if speed is None else speed, sweeps * dt, steady=speed is not None)
-    town = _Town(rng, road, sensor.height, still, np.radians(yaw_acceleration))
+    extras = np.random.default_rng([seed, 4]) if untidy else None
+    town = _Town(rng, road, sensor.height, still, np.radians(yaw_acceleration), extras)
     return (
         _sweep(town, sensor, index * dt, dt, rolling_shutter, np.random.default_rng([seed, 3, index]))
         for index in range(sweeps)
@@ -118,13 +122,20 @@ class _Town:
     """Where each body and part is at any time, on ground that rises and falls along x."""
 
     def __init__(
-        self, rng: np.random.Generator, road: Road, height: float, still: bool, yaw_acceleration: float
+        self,
+        rng: np.random.Generator,
+        road: Road,
+        height: float,
+        still: bool,
+        yaw_acceleration: float,
+        untidy: np.random.Generator | None,
     ) -> None:
         self._road, self._height, self._yaw_acceleration = road, height, yaw_acceleration
         self._hill = rng.choice([0.005, 0.02, 0.06]), rng.uniform(25, 70), rng.uniform(0, 7)
         self._mount = rng.normal(0, 0.008, 2)
         self._bumps = min(road.speed, 7) * rng.normal(0, 5e-4, 2), rng.uniform(4, 12, 2)
-        actors = [self._terrain(), *populate(rng, road)]
+        actors = [self._terrain(), *populate(rng, road, untidy)]
+        self.untidy = untidy is not None
         self._courses = np.array([actor.course for actor in actors])
         if still:
             self._courses[:, 4:] = 0
@@ -215,6 +226,9 @@ def _sweep(
     distances, hit = cast(
         aimed.reshape(-1, 3), town.shapes[near], placements, town.fills[near], shutter, near
     )
+    if town.untidy:
+        images = (values.reshape(sensor.columns, -1) for values in (distances, hit))
+        distances = with_artefacts(next(images), next(images), near, town.is_ground[body_of], rng).ravel()
 
     # Dark paint and glass lose far more returns than the rest.
     lost = sensor.dropout + 0.6 * np.cos(near * 12.9898) ** 40 * ~town.is_ground[body_of]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from spflow_jax.data.synthetic import props
+from spflow_jax.data.synthetic import clutter, props
 from spflow_jax.data.synthetic.rays import BALL, BOX, CYLINDER
 from spflow_jax.data.synthetic.street import LANE, roadside
 from spflow_jax.data.synthetic.world import Part
@@ -80,8 +80,8 @@ class Road(NamedTuple):
         return Course(place.real, place.imag, turn + heading, bend, speed, acceleration)
 
 
-def populate(rng: np.random.Generator, road: Road) -> list[Actor]:
-    """Everything on and beside the road."""
+def populate(rng: np.random.Generator, road: Road, untidy: np.random.Generator | None = None) -> list[Actor]:
+    """Everything on and beside the road. `untidy` draws the clutter, and leaves the rest as it is."""
     left, right = int(rng.integers(0, 4)), int(rng.choice([0, 0, 1, 2]))
     junction = rng.uniform(8, 35) if road.speed < 13 and rng.random() < 0.5 else np.inf
     actors = [*_traffic(rng, road, left, right), *_cross_traffic(rng, road, junction)]
@@ -94,7 +94,35 @@ def populate(rng: np.random.Generator, road: Road) -> list[Actor]:
                 course = road.course(along, across, body.pose.turn[2])
                 swings = _wind(rng, body.parts)
                 actors.append(Actor(body.parts, course, BACKGROUND, swings, body.is_ground))
+        if untidy:
+            actors += _clutter(untidy, road, side, kerb)
+    if untidy:
+        actors = [
+            actor._replace(parts=clutter.saloon(untidy))
+            if actor.category == CAR and untidy.random() < 0.6
+            else actor
+            for actor in actors
+        ]
     return actors
+
+
+def _clutter(rng: np.random.Generator, road: Road, side: int, kerb: float) -> Iterator[Actor]:
+    """Static things right beside the movers, and people who are far from the road or on it."""
+    start, end = road.extent
+    for prop, most, out, askew in (
+        (clutter.junk, 0.4, 4, 3),
+        (clutter.weeds, 0.3, 5, 0.3),
+        (clutter.sapling, 0.2, 5, 3),
+        (clutter.row, 0.12, 1.5, 0.1),
+        (clutter.saloon, 0.1, 10, 1),
+    ):
+        for along in rng.uniform(start, end, rng.poisson((end - start) * rng.uniform(0, most))):
+            left = side * (kerb + 0.4 + 2 * (prop is clutter.saloon) + rng.exponential(out))
+            parts = prop(rng)
+            yield Actor(parts, road.course(along, left, rng.normal(0, askew)), swings=_wind(rng, parts))
+    for along in rng.uniform(start, end, rng.poisson((end - start) * rng.uniform(0, 0.06))):
+        left, speed = side * rng.uniform(2.5, 30), rng.uniform(0.7, 1.9) * (rng.random() < 0.8)
+        yield _person(rng, road.course(along, left, rng.uniform(0, 7), speed))
 
 
 def _wind(rng: np.random.Generator, parts: list[Part]) -> tuple[Swing, ...]:
