@@ -104,5 +104,5 @@ def _scans(one: Log) -> Iterator[tuple[Cloud | None, float]]:
 
 def _generated_scans(seed: int) -> Iterator[tuple[Cloud, float]]:
     """As published sweeps are: without point times, and either skewed or deskewed."""
-    sweeps = generate_log(seed, _GENERATED_SWEEPS, rolling_shutter=seed % 4 > 0)
+    sweeps = generate_log(seed, _GENERATED_SWEEPS, rolling_shutter=seed % 4 > 0, untidy=seed % 5 > 0)
     return ((Cloud(sweep.cloud.points if seed % 4 == 1 else sweep.deskewed), sweep.time) for sweep in sweeps)

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME_OR_FILE",
-        help="quickstart, improved, slim, kitti_small, ft3d_s, kitti_r, or a YAML file",
+        help="quickstart, improved, sweep_flow, slim, kitti_small, ft3d_s, kitti_r, or a YAML file",
     )
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="such as data.raw=DIR train.steps=100"

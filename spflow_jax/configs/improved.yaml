@@ -18,7 +18,7 @@ labels:
   walk: {steps: infinite}
   densify: {seeds: 768}
 optimizer:
-  rate: 1e-3 # From scratch, with train.init_from=null, use 4e-3.
+  rate: 1e-3
   schedule: cosine
   warmup_steps: 100
   weight_decay: 0

@@ -32,13 +32,15 @@ class Pillars(NamedTuple):
     A sample stands for the `counts` points nearest to it, and a count of 0 marks padding.
     `spreads` are the standard deviations of the surface around it: across it first, then along it.
     `sight` is the share of its points that the other scan sees through, sees again, and cannot see
-    behind something nearer; all are 0 where the other scan has no ray.
+    behind something nearer; all are 0 where the other scan has no ray. `misfit` is how badly its points lie
+    on the other scan if they stand still, from 0 to 1: by the surfels' cost, and by plain distance.
     """
 
     points: Float[HostOrDevice, "*batch p s 3"]
     normals: Float[HostOrDevice, "*batch p s 3"]
     spreads: Float[HostOrDevice, "*batch p s 3"]
     sight: Float[HostOrDevice, "*batch p s 3"]
+    misfit: Float[HostOrDevice, "*batch p s 2"]
     heights: Float[HostOrDevice, "*batch p s"]  # Above the ground.
     counts: Float[HostOrDevice, "*batch p s"]
     slopes: Float[HostOrDevice, "*batch p 2"]  # Of the ground there, along x and y.
@@ -58,7 +60,8 @@ class Pillars(NamedTuple):
     @property
     def change(self) -> Float[np.ndarray, "p"]:
         """How much of each pillar the other scan does not see again."""
-        return (self.sight[..., 0] + 0.2 * self.sight[..., 2]).sum(axis=1, dtype=np.float32)
+        through, cost = (field[..., 0].astype(np.float32) for field in (self.sight, self.misfit))
+        return (through + 0.4 * cost**2).sum(axis=1)
 
 
 def padded(tiles: Sequence[Shaped[np.ndarray, "_"]], size: int) -> Shaped[np.ndarray, "rows"]:
@@ -72,13 +75,14 @@ def padded(tiles: Sequence[Shaped[np.ndarray, "_"]], size: int) -> Shaped[np.nda
 def make_pillars(
     points: Points,
     heights: Float[np.ndarray, "n"],
-    sight: Float[np.ndarray, "n 3"],
+    evidence: Float[np.ndarray, "n 5"],
     ground: Points,
     samples: int,
 ) -> tuple[Pillars, Int[np.ndarray, "p s"], Int[np.ndarray, "n"]]:
     """The pillars of one or more points, each sample's row in `points`, and each point's flat sample index.
 
-    `heights` and `sight` are each point's, as in `Pillars`. `ground` is the points of the ground, if any.
+    `heights` and `evidence` (`sight`, then `misfit`) are each point's, as in `Pillars`. `ground` is the
+    points of the ground, if any.
     """
     cells = np.floor(points[:, :2] / WIDTH).astype(np.int64)
     keys = (cells[:, 0] * 2**24 + cells[:, 1]) * 2 + (heights > STOREY)
@@ -97,11 +101,11 @@ def make_pillars(
     normals[real], variances[real] = fit_planes(surface, around)
 
     counts = np.bincount(sample_of, minlength=rows.size).reshape(rows.shape)
-    seen = np.stack([np.bincount(sample_of, column, rows.size) for column in sight.T], axis=1)
-    shares = seen.reshape(*rows.shape, 3) / np.maximum(counts, 1)[..., None]
+    seen = np.stack([np.bincount(sample_of, column, rows.size) for column in evidence.T], axis=1)
+    shares = seen.reshape(*rows.shape, -1) / np.maximum(counts, 1)[..., None]
     feet = points[rows[:, 0]] - heights[rows[:, :1]] * (0, 0, 1)
     centroids = np.add.reduceat(points[order, :2], starts[:-1]) / np.diff(starts)[:, None] - feet[:, :2]
-    of_samples = points[rows], normals, np.sqrt(variances), shares, heights[rows], counts
+    of_samples = points[rows], normals, np.sqrt(variances), *np.dsplit(shares, [3]), heights[rows], counts
     fields = *of_samples, _slopes(feet, ground), centroids
     return Pillars._make(field.astype(np.float32) for field in fields), rows, sample_of
 

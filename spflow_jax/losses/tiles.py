@@ -69,7 +69,9 @@ def tile_loss(outputs: dict[str, Any], batch: Batch) -> tuple[Float[Array, ""], 
     crowd = ((_length(places[:, :, None] - places[:, None]) < _NEIGHBOURHOOD) & present[:, None]).sum(axis=-1)
     balance = labels.weights * jax.lax.rsqrt(crowd + 1.0)[..., None]
     balance *= jnp.where(moves, 0.5 + 4 * jax.lax.rsqrt(size + 10)[..., None], 1)
-    moving = _mean(sigmoid_binary_cross_entropy(output.moving, moves), balance)
+    # A motion is worth reporting only if it is nearer to the label than standing still is.
+    worthwhile = moves & (errors[:, -1] < _length(labels.flow))
+    moving = _mean(sigmoid_binary_cross_entropy(output.moving, worthwhile), balance)
 
     suspects = _mean(sigmoid_binary_cross_entropy(output.suspects[..., None], moves), balance)
 

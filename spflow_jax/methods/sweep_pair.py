@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from spflow_jax.geometry.pillars import SOURCE_SAMPLES, STOREY, TARGET_SAMPLES, make_pillars
 from spflow_jax.geometry.rigid import Points, RigidTransform
+from spflow_jax.geometry.surfels import MATCH_RADIUS, Surfels, centres, match, move_surfels
 from spflow_jax.geometry.threads import together
 from spflow_jax.methods.rigid.scan import Scan
 from spflow_jax.models.sweep_flow.tile import Tile
@@ -16,6 +17,7 @@ REACH = 75.0  # Metres from the sensor. What is farther, or above the second sto
 _CUT_HEIGHT = 0.3  # Metres above the ground, for the lowest points of a scan that comes without it.
 _FLOOR_CELL = 2.0  # Metres.
 _LEAST_GROUND = 0.1  # Of the points.
+_EGO_ERROR = 0.02  # Metres.
 _SEEN_AGAIN = 0.4  # Metres of clearance below 0, which is about twice its margin.
 
 
@@ -64,6 +66,17 @@ def _sensor(scan: Scan) -> Float[np.ndarray, "3"]:
     )
 
 
+def _evidence(surfels: Surfels, other: Scan) -> Float[np.ndarray, "n 5"]:
+    """`Pillars.sight` and `misfit` of surfels in the other scan's frame. Its ground may explain them too."""
+    points, surface = centres(surfels), other.surface
+    clearance = other.clearance(points)
+    costs, rows, _ = match(surfels, surface.surfels, surface.tree, _EGO_ERROR)
+    offsets = points - surface.points.take(rows, axis=0, mode="clip")
+    gaps = np.sqrt(np.einsum("ij,ij->i", offsets, offsets)).clip(max=MATCH_RADIUS)
+    sight = clearance > 0, (clearance <= 0) & (clearance > -_SEEN_AGAIN), clearance <= -_SEEN_AGAIN
+    return np.stack([*sight, costs, np.sqrt(gaps / MATCH_RADIUS)]).T
+
+
 def _tile(
     scan: Scan, other: Scan, level: RigidTransform, to_other: RigidTransform, size: int, time: float
 ) -> tuple[Tile, Int[np.ndarray, "p s"], Int[np.ndarray, "surfels"]] | None:
@@ -75,12 +88,9 @@ def _tile(
     rows = np.flatnonzero(scan.non_ground & (heights < 2 * STOREY) & near)
     if not len(rows):
         return None
-    clearance = other.clearance(scan.surface.points[rows], to_other)
-    sight = np.stack(
-        [clearance > 0, (clearance <= 0) & (clearance > -_SEEN_AGAIN), clearance <= -_SEEN_AGAIN], axis=1
-    )
+    evidence = _evidence(move_surfels(scan.surface.surfels.take(rows, axis=0), to_other.matrix), other)
     ground = points[scan.ground] if size == SOURCE_SAMPLES else points[:0]
-    pillars, chosen, sample_of = make_pillars(points[rows], heights[rows], sight, ground, size)
+    pillars, chosen, sample_of = make_pillars(points[rows], heights[rows], evidence, ground, size)
     samples = np.full(len(points), -1)
     samples[rows] = sample_of
     sensor = level.apply(_sensor(scan))[:2].astype(np.float32)

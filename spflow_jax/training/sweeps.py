@@ -25,6 +25,7 @@ from spflow_jax.logs.stream import track_log
 from spflow_jax.losses.tiles import TileLabels
 from spflow_jax.methods.protocol import ScanMethod, ScanPair, SceneMotion
 from spflow_jax.methods.result import FlowEstimate
+from spflow_jax.methods.rigid.config import RigidConfig
 from spflow_jax.methods.rigid.pipeline import rigid_motion
 from spflow_jax.methods.rigid.scan import Scan
 from spflow_jax.methods.sweep_pair import SweepPair, sweep_pair
@@ -36,7 +37,8 @@ _log = logging.getLogger("spflow_jax.datasets")
 
 _FEWEST_WORKERS = 3  # One log keeps two cores busy by itself.
 _LONG_AGO = 10.0  # Seconds.
-_VERSION = 3  # Of what is cached. Raise it when pillars, the teacher or generated logs change.
+_TEACHER = RigidConfig(searches=60)  # Labels are made once, so they can take longer.
+_VERSION = 4  # Of what is cached. Raise it when pillars, the teacher or generated logs change.
 
 
 class LabelledPair(NamedTuple):
@@ -167,7 +169,9 @@ def _moments(
         return solved[-1][1]
 
     pose, time = RigidTransform.identity(), 0.0
-    for index, (result, _) in enumerate(track_log(scans(), method=ScanMethod(solve), axes=axes)):
+    for index, (result, _) in enumerate(
+        track_log(scans(), method=ScanMethod(solve), axes=axes, config=_TEACHER)
+    ):
         given, motion = solved.pop(0)
         source, (target, dt, _) = given.source, given.witnesses[0]
         usable = not result.poor_fit and numbers[index + 1] == numbers[index] + 1

@@ -62,7 +62,7 @@ def tile_example(
     angle, mirror = rng.uniform(0, 2 * np.pi), rng.choice([-1, 1])
     cos, sin = np.cos(angle), np.sin(angle)
     turn = np.array([[cos, sin, 0], [-mirror * sin, mirror * cos, 0], [0, 0, 1]], np.float32)
-    size, lift = np.float32(np.exp(rng.uniform(-zoom, zoom))), np.float32(rng.normal(0, 0.1))
+    size, lift = np.float32(np.exp(rng.uniform(-zoom, zoom))), np.float32(0.1 * rng.standard_t(3))
     thinning, is_blind = rng.choice(_THINNING), rng.random() < _BLIND
 
     def varied(tile: Tile, error: float) -> Tile:

@@ -11,17 +11,18 @@ NO_GROUND = np.zeros((0, 3))
 def scattered():
     rng = np.random.default_rng(0)
     points = rng.uniform((-6, -6, 0), (6, 6, 4), (6000, 3))
-    sight = np.eye(3)[rng.integers(3, size=len(points))]
-    return points, sight, *make_pillars(points, points[:, 2], sight, NO_GROUND, 8)
+    evidence = rng.random((len(points), 5))
+    return points, evidence, *make_pillars(points, points[:, 2], evidence, NO_GROUND, 8)
 
 
 def test_each_point_counts_once_for_the_nearest_sample_of_its_own_pillar(scattered):
-    points, sight, pillars, rows, sample_of = scattered
+    points, evidence, pillars, rows, sample_of = scattered
     cells = np.column_stack([points[:, :2] // WIDTH, points[:, 2] > STOREY])
     np.testing.assert_array_equal(cells[rows.ravel()[sample_of]], cells)
     gaps = np.linalg.norm(points[rows[sample_of // 8]] - points[:, None], axis=-1)
     np.testing.assert_allclose(gaps[np.arange(len(points)), sample_of % 8], gaps.min(axis=1))
-    np.testing.assert_allclose(np.einsum("ps,psk->k", pillars.counts, pillars.sight), sight.sum(0), rtol=1e-4)
+    totals = np.einsum("ps,psk->k", pillars.counts, np.dstack([pillars.sight, pillars.misfit]))
+    np.testing.assert_allclose(totals, evidence.sum(axis=0), rtol=1e-4)
     centroids = [points[sample_of // 8 == pillar, :2].mean(axis=0) for pillar in range(len(rows))]
     np.testing.assert_allclose(pillars.places + pillars.centroids, centroids, atol=1e-5)
 
@@ -30,7 +31,7 @@ def test_a_dense_patch_does_not_take_the_samples_of_a_sparse_one():
     rng = np.random.default_rng(0)
     sparse = np.array([[0.3, 0.3, height] for height in (0.8, 1.2, 1.6, 2.0)])
     points = np.vstack([rng.normal(0.3, 0.03, (2000, 3)), sparse])
-    pillars, _, _ = make_pillars(points, points[:, 2], np.zeros_like(points), NO_GROUND, 8)
+    pillars, _, _ = make_pillars(points, points[:, 2], np.zeros((len(points), 5)), NO_GROUND, 8)
     assert KDTree(pillars.points[0]).query(sparse)[0].max() < 1e-6
 
 
@@ -39,7 +40,7 @@ def test_a_walls_normal_and_the_slope_of_the_ground_beside_it():
     ground = rng.uniform(-9, 9, (4000, 3))
     ground[:, 2] = ground[:, :2] @ (0.08, -0.03)
     wall = rng.uniform((1, -3, 0.3), (1, 3, 2), (3000, 3))
-    pillars, _, _ = make_pillars(wall, wall[:, 2], np.zeros_like(wall), ground, 8)
+    pillars, _, _ = make_pillars(wall, wall[:, 2], np.zeros((len(wall), 5)), ground, 8)
     assert np.abs(pillars.normals[pillars.counts > 0][:, 0]).min() > 0.99
     np.testing.assert_allclose(pillars.slopes - (0.08, -0.03), 0, atol=0.01)
 

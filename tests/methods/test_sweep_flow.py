@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from spflow_jax import estimate
 from spflow_jax.data.synthetic import generate_log, make_scene
 from spflow_jax.geometry.rigid import RigidTransform
+from spflow_jax.methods.protocol import ScanMethod, SceneMotion
+from spflow_jax.methods.sweep_pair import sweep_pair
 from spflow_jax.models.checkpoints.network import SHIPPED_SWEEP_WEIGHTS, SHIPPED_WEIGHTS
 
 
@@ -72,3 +75,23 @@ def test_real_traffic_is_found(real_data):
     own, known = np.linalg.norm(truth["residual_flow"], axis=1), truth["valid"] & ~truth["ground"]
     error = np.linalg.norm(np.nan_to_num(result.residual_flow) - truth["residual_flow"], axis=1)
     assert error[known].sum() < 0.2 * own[known].sum()
+
+
+def test_only_what_has_moved_misfits_at_rest_in_either_scan():
+    source, target = drive()
+    pairs = []
+
+    def solve(scans):
+        other, dt, ego = scans.witnesses[0]
+        pairs.append(sweep_pair(scans.source, other, ego, dt))
+        return SceneMotion(ego, np.zeros(scans.source.points.shape))
+
+    estimate(source.cloud, target.cloud, ScanMethod(solve))
+    (pair,) = pairs
+    frames = pair.level, pair.level @ RigidTransform(source.ego_motion).inverse()
+    for sweep, tile, frame in zip((source, target), pair[:2], frames, strict=True):
+        real = tile.pillars.counts > 0
+        moving = sweep.moving[KDTree(frame.apply(sweep.cloud.points)).query(tile.pillars.points[real])[1]]
+        cost, distance = tile.pillars.misfit[real].T
+        assert np.median(cost[moving]) > 2 * np.median(cost[~moving])
+        assert distance[moving].mean() > distance[~moving].mean()

@@ -10,8 +10,9 @@ from spflow_jax.models.sweep_flow import matching
 from spflow_jax.models.sweep_flow.tile import Tile, TileGeometry
 
 
-def pillars_of(points, samples):
-    return make_pillars(points, points[:, 2], np.zeros_like(points), points[:0], samples)[0]
+def pillars_of(points, samples, misfit=0):
+    evidence = np.tile([0, 0, 0, misfit, misfit], (len(points), 1))
+    return make_pillars(points, points[:, 2], evidence, points[:0], samples)[0]
 
 
 def test_a_chain_of_up_to_sixteen_links_joins_two_pillars():
@@ -20,11 +21,11 @@ def test_a_chain_of_up_to_sixteen_links_joins_two_pillars():
     np.testing.assert_array_equal(jax.jit(matching.linked)(near), shortest_path(near) <= 16)
 
 
-def test_votes_peak_at_the_shift_and_only_what_has_moved_is_new():
+def test_votes_peak_at_the_shift_and_only_what_misfits_at_rest_is_new():
     shape = np.random.default_rng(0).uniform((0, 0, 0.3), (1.2, 1.2, 2), (24, 3))
     source, votes = pillars_of(shape, 8), jax.jit(matching.votes)
     for cells in ((8, -5), (0, 0)):
-        target = pillars_of(shape + 0.25 * np.array([*cells, 0]), 16)
+        target = pillars_of(shape + 0.25 * np.array([*cells, 0]), 16, misfit=any(cells))
         hits, new_hits = votes(source, target, 0.25)
         peak = np.asarray(hits).sum(axis=0).argmax()
         assert tuple(matching.SHIFTS[peak]) == cells

@@ -41,7 +41,9 @@ def test_overrides_are_read_by_their_fields_types():
     assert (config.labels.walk.steps, config.loss.cycle_after_epoch) == ("infinite", None)
 
 
-@pytest.mark.parametrize("name", ["quickstart", "improved", "slim", "kitti_small", "ft3d_s", "kitti_r"])
+@pytest.mark.parametrize(
+    "name", ["quickstart", "improved", "sweep_flow", "slim", "kitti_small", "ft3d_s", "kitti_r"]
+)
 def test_a_resolved_config_loads_back(tmp_path, name):
     config = replace(load_config(name), output="1e3")
     write_config(tmp_path, config)

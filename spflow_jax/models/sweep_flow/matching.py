@@ -42,17 +42,13 @@ def votes(
         inside = (pillars.counts > 0) & (jnp.minimum(x, y) >= REACH) & (jnp.maximum(x, y) < _GRID - REACH)
         return jnp.where(inside, layer, _LAYERS), x, y
 
-    def occupancy(pillars: Pillars, values: Array) -> Array:
-        grid = jnp.zeros((_LAYERS + 1, _GRID, _GRID), jnp.uint8)
-        for lift in (-0.5, 0.5):  # The two scans' beams cross a thing at different heights.
-            index = voxels(pillars, lift)
-            grid = grid.at[index].max(values * (index[0] < _LAYERS), mode="clip")
-        return grid
-
-    was_empty = occupancy(source, jnp.uint8(1)).at[voxels(target, 0)].get(mode="clip") == 0
-    is_new = (was_empty & (target.sight[..., 1] < 0.5)) | (target.sight[..., 0] > 0.5)
+    is_new = (target.misfit[..., 0] > 0.6) | (target.sight[..., 0] > 0.5)
     # One byte counts both kinds, in four bits each.
-    grid = occupancy(target, jnp.where(is_new, 17, 1).astype(jnp.uint8))
+    values = jnp.where(is_new, 17, 1).astype(jnp.uint8)
+    grid = jnp.zeros((_LAYERS + 1, _GRID, _GRID), jnp.uint8)
+    for lift in (-0.5, 0.5):  # The two scans' beams cross a thing at different heights.
+        index = voxels(target, lift)
+        grid = grid.at[index].max(values * (index[0] < _LAYERS), mode="clip")
 
     def window(layer: Array, x: Array, y: Array) -> Array:
         corner = layer, x - REACH, y - REACH

@@ -44,14 +44,14 @@ class SweepFlow(nn.Module):
     Attributes:
         width, sample_width: How many features a pillar and a sample have.
         rounds: Of matching and least squares, after the vote.
-        threshold: The logit above which a sample moves. Training sees far more movers than a sweep holds.
+        threshold: The logit above which a sample moves.
         suspicion: The first layers' logit above which a pillar is worth the other layers, at prediction.
     """
 
     width: int = 48
     sample_width: int = 16
     rounds: int = 3
-    threshold: float = 0.5
+    threshold: float = 0.0
     suspicion: float = -2.0
 
     @nn.compact

@@ -13,7 +13,7 @@ from spflow_jax.models.sweep_flow import matching
 from spflow_jax.types import HostOrDevice
 
 _FAR = 100.0  # Metres. Where padding is put, so that nothing matches it.
-_UNCLAIMED = 0.002  # As strong as the claim of a source pillar 0.85 m away.
+_OUTLIER = 0.002  # The weight of no correspondence, which is that of a source pillar 0.85 m away.
 _LINKS = (0.85, 1.5)  # Metres between the centres of linked pillars.
 
 
@@ -82,8 +82,8 @@ class TileGeometry:
         self.goals = jnp.where(seen, self.target.points, _FAR)
         total = (self.target.points * seen).sum(axis=1) / jnp.maximum(seen.sum(axis=1), 1)
         self.goal_centres = jnp.where(seen[:, 0], total, _FAR)
-        fields = self.goals, self.target.normals, self.target.spreads, self.target.sight
-        self.table = jnp.concatenate(fields, axis=-1).reshape(-1, 12)
+        fields = self.goals, self.target.normals, self.target.spreads, self.target.sight, self.target.misfit
+        self.table = jnp.concatenate(fields, axis=-1).reshape(-1, 14)
 
         self.moments, self.goal_moments = map(_moments, (self.source, self.target))
 
@@ -107,7 +107,7 @@ class TileGeometry:
         moved = self.source.points + self.flow(motions)
         pillars = matching.candidates(self.centres + motions * jnp.array([1, 1, 0]), self.goal_centres)
         partner = self.table.at[matching.nearest_samples(moved, self.goals, pillars)].get(mode="clip")
-        place, normals, spreads, sight = jnp.split(partner, 4, axis=-1)
+        place, normals, spreads, evidence = jnp.split(partner, [3, 6, 9], axis=-1)
         gap = jnp.clip(place - moved, -2, 2)
         across, own_across = dot(gap, normals), dot(gap, self.source.normals)
         distance, facing = length(gap), dot(normals, self.ray[:, None])
@@ -121,7 +121,7 @@ class TileGeometry:
             ),
             *(soft(length(gap[..., :2]), 0.15), soft(jnp.abs(gap[..., 2]), 0.15), soft(distance, 0.6)),
             *(jnp.abs(dot(normals, self.source.normals)), jnp.abs(normals[..., 2])),
-            *(soft(spreads[..., 0], 0.03), soft(spreads[..., 1], 0.1), *jnp.moveaxis(sight, -1, 0)),
+            *(soft(spreads[..., 0], 0.03), soft(spreads[..., 1], 0.1), *jnp.moveaxis(evidence, -1, 0)),
         )
         return moved + gap - self.source.points, normals, misfit, 3 * features - 1
 
@@ -134,12 +134,12 @@ class TileGeometry:
         """
         landed = self.centres + motions * jnp.array([1, 1, 0])
         x, y, z = (self.goal_centres[:, axis] - landed[:, axis, None] for axis in range(3))
-        claims = self.present[:, None] / (1 + (x * x + y * y + 0.1 * z * z) / 0.2) ** 4
-        claims /= claims.sum(axis=0) + _UNCLAIMED
-        claimed = jnp.matmul(claims, self.goal_moments, precision="highest")
-        # Where nothing is claimed, the drift is the motion.
+        shares = self.present[:, None] / (1 + (x * x + y * y + 0.1 * z * z) / 0.2) ** 4
+        shares /= shares.sum(axis=0) + _OUTLIER
+        assigned = jnp.matmul(shares, self.goal_moments, precision="highest")
+        # Where nothing corresponds, the drift is the motion.
         moved = self.moments + jnp.pad(self.moments[:, :1] * motions[:, :2], ((0, 0), (1, 0)))
-        sums = jnp.matmul(affinity, jnp.hstack([self.moments, claimed + 0.01 * moved]), precision="highest")
+        sums = jnp.matmul(affinity, jnp.hstack([self.moments, assigned + 0.01 * moved]), precision="highest")
         (before, start), (after, end) = (
             (part[:, 0], part[:, 1:] / (part[:, :1] + 1e-6)) for part in jnp.hsplit(sums, 2)
         )
@@ -165,6 +165,7 @@ class TileGeometry:
             *(jnp.abs(source.normals[..., 2]), jnp.abs(dot(source.normals, self.ray[:, None]))),
             *(soft(source.spreads[..., axis], scale) for axis, scale in enumerate((0.03, 0.1, 0.2))),
             *jnp.moveaxis(source.sight, -1, 0),
+            *jnp.moveaxis(source.misfit, -1, 0),
             *(
                 self.sizes[:, None] / 8,
                 soft(length(self.offsets), 0.15),
