@@ -82,8 +82,7 @@ def _shows_over_time(seen: Evidence, said: Testimony) -> bool:
     doubt = 0.2 * seen.vague + 2 * seen.border / seen.size
     # Static things gain from error in the poses, which grows with distance, and small ones by chance.
     doubt += min(0.14 + 0.007 * seen.distance, 0.28) + (0.0 if seen.expected else 0.55 / seen.size**0.5)
-    leaves = said.vacated * seen.size >= max(2, 0.1 * seen.size) or seen.expected or seen.facing > 0.3
-    return support > doubt and leaves and said.gain > 0.1 and seen.cost < 0.55
+    return support > doubt and said.gain > 0.1
 
 
 def _pays(seen: Evidence, said: Testimony, label_cost: float) -> bool:
@@ -108,6 +107,5 @@ def _shows_in_its_shape(seen: Evidence) -> bool:
 
 def _shows_at_its_ends(seen: Evidence) -> bool:
     """Whether the flank of a long vehicle slides along itself. A wall's ends only hide or leave the view."""
-    is_flank = seen.size > 200 and seen.height > 1 and seen.vague < 0.1 and seen.border < 0.05 * seen.size
     has_ends = 25 + 0.01 * seen.size < seen.ends < 0.25 * seen.size and min(seen.gains) > 0.4 * seen.ends
-    return is_flank and has_ends and seen.speed > 2 and seen.hidden + seen.unseen < 0.1
+    return has_ends and seen.border < 0.05 * seen.size and seen.hidden + seen.unseen < 0.1

@@ -62,10 +62,11 @@ class ObjectFinder:
                 points.mean(axis=0),
                 np.bincount(scene.labels[rows_around(surface.tree, points, 3.0)]),
             )
+            travel = _gap(move.motion, scene.ego, middle)
             for label in np.flatnonzero(sizes[1:] > 3 * len(move.rows)) + 1:
-                if _gap(move.motion, scene.motions[label], middle) < 0.15 * _gap(
-                    move.motion, scene.ego, middle
-                ):
+                motion = scene.motions[label]
+                fits = scene.land(move.rows, motion)[1].mean() < move.costs.mean() + 0.2
+                if _gap(move.motion, motion, middle) < (0.3 if fits else 0.15) * travel:
                     return int(label)
         return len(scene.motions)
 
