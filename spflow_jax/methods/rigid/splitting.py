@@ -20,7 +20,7 @@ def split_walkers(points: Points) -> list[Rows]:
     gaps = cdist(sample[:, :2], sample[:, :2])
     density = np.exp(-0.5 * (gaps / _GIRTH) ** 2).sum(axis=1)
     peaks: list[int] = []
-    for peak in np.flatnonzero((density >= (density * (gaps < 0.4)).max(axis=1)) & (density > 3)):
+    for peak in np.flatnonzero((density >= (density * (gaps < 0.4)).max(axis=1)) & (density > 3)).tolist():
         is_tall = sample[gaps[peak] < 0.3, 2].max() > sample[:, 2].max() - 0.75
         if is_tall and all(
             gaps[peak, other] > _APART and _has_valley(sample, peak, other) for other in peaks
