@@ -22,6 +22,7 @@ from tfds_builders.folder import open_logs
 log = logging.getLogger("spflow_jax.datasets")
 
 _GENERATED_SWEEPS = 8  # In each log.
+_UNSEEN = 100_000  # A seed beyond those of `drives`, which the shipped weights already know.
 _MOST_HELD_OUT = 0.2  # Of the pairs.
 
 
@@ -58,7 +59,9 @@ class Sweeps:
             )
             if held:
                 found.setdefault("validation", []).append(drive._replace(pairs=drive.pairs[-held:]))
-        found["train"] += map(_generated_drive, range(config.generated if config.raw else 0))
+        found["train"] += [
+            _generated_drive(_UNSEEN + n) for n in range(config.generated if config.raw else 0)
+        ]
         return found
 
     @classmethod

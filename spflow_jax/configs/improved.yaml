@@ -5,6 +5,7 @@ data:
   name: sweeps
   teacher: rigid
   holdout: 20 # Pairs for the closing report.
+  generated: 60 # On a few short logs alone, the network forgets more than it learns.
 sampling:
   name: tiles
   options: {tiles: 2}
@@ -26,7 +27,7 @@ optimizer:
   clip_norm: 1
 train:
   init_from: shipped
-  steps: 3000
+  steps: 6000
   batch_size: 8
   log_every: 100
   checkpoint_every: 1000

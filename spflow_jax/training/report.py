@@ -82,16 +82,27 @@ def verdict(before: list[Tally], after: list[Tally]) -> str:
     """A gain counts if it is worth having, and larger than its standard error over the sweeps."""
     if not any(tally.motion for tally in before):
         return "The teacher found nothing moving in these sweeps, so this run cannot tell whether it helped."
-    old, new = (np.array([tally.error for tally in tallies]) for tallies in (before, after))
-    gain, noise = (old - new).mean(), (old - new).std() / np.sqrt(max(len(old) - 1, 1))
-    change = f"{abs(gain) / max(old.mean(), 1e-9):.0%} {'lower' if gain > 0 else 'higher'}"
-    if gain > max(noise, _LEAST_GAIN * old.mean()):
+    is_gain, change = _change(before, after, "error")
+    if is_gain:
         return f"Training helped: the error is {change} than the shipped network's."
-    doubt = ", which may be chance" if gain > 0 else ""
-    return (
-        f"Training did not help: the error is {change} than the shipped network's{doubt}. "
-        "Use the shipped one, or train on more logs."
-    )
+    doubt = ", which may be chance" if change.endswith("lower") else ""
+    text = f"Training did not help: the error is {change} than the shipped network's{doubt}."
+    is_gain, change = _change(before, after, "mover_error")
+    if is_gain:
+        return (
+            f"{text} On the teacher's movers it is {change}, but the new network moves more of what the "
+            "teacher calls static. See in report.png whether those are movers that the teacher missed: "
+            "if so use the new network, and if not the shipped one."
+        )
+    return f"{text} Use the shipped one, or train on more logs."
+
+
+def _change(before: list[Tally], after: list[Tally], field: str) -> tuple[bool, str]:
+    """Whether this error clearly fell, and its change in words."""
+    old, new = (np.array([getattr(tally, field) for tally in tallies]) for tallies in (before, after))
+    gain, noise = (old - new).mean(), (old - new).std() / np.sqrt(max(len(old) - 1, 1))
+    words = f"{abs(gain) / max(old.mean(), 1e-9):.0%} {'lower' if gain > 0 else 'higher'}"
+    return gain > max(noise, _LEAST_GAIN * old.mean()), words
 
 
 def _teacher(pair: LabelledPair) -> Flow:

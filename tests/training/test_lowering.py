@@ -23,8 +23,8 @@ RUNS = {
     "quickstart, supervised": f"{GENERATED} loss.kind=supervised",
     "kitti_small": f"{GENERATED} labels.refiner=rigid",
     "slim": "data.raw={log}",
-    "improved": "data.raw={log} data.holdout=0",
-    "improved, pseudo": "data.raw={log} data.holdout=0 loss.kind=pseudo",
+    "improved": "data.raw={log} data.holdout=0 data.generated=0",
+    "improved, pseudo": "data.raw={log} data.holdout=0 data.generated=0 loss.kind=pseudo",
 }
 
 

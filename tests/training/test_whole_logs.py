@@ -94,7 +94,7 @@ def test_labels_of_augmented_tiles_carry_movers_onto_the_target(log):
 
 
 def test_the_papers_loop_trains_the_same_network_and_sees_no_teacher(log):
-    config = load_config("improved", [f"data.raw={log}", "loss.kind=pseudo"])
+    config = load_config("improved", [f"data.raw={log}", "data.generated=0", "loss.kind=pseudo"])
     example = example_maker(dataset_of(log), config, "flu")(0, np.random.default_rng(0))
     assert example.labels is None and example.extras is None
     variables = read_weights(SHIPPED_SWEEP_WEIGHTS).variables
@@ -134,6 +134,12 @@ def test_improved_tunes_the_shipped_network_and_ends_with_a_report(log, tmp_path
 def test_only_a_clear_gain_counts_as_help(after, motion, words):
     old, new = ([Tally(error, 0, motion, 0, 0, 0, 0, 0) for error in errors] for errors in ([10] * 4, after))
     assert words in verdict(old, new)
+
+
+def test_a_gain_on_movers_that_is_lost_on_the_rest_is_explained():
+    old, new, worse = ([Tally(10, on_movers, 50, 0, 0, 0, 0, 0)] * 4 for on_movers in (8, 6, 9))
+    assert "did not help" in verdict(old, new) and "movers it is 25% lower" in verdict(old, new)
+    assert "Use the shipped one" in verdict(old, worse)
 
 
 @pytest.mark.parametrize(
