@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
+from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import diffuse
 from spflow_jax.geometry.surfels import Surfels, centres, match, move_surfels
 from spflow_jax.geometry.voxels import draw, voxel_means
@@ -10,6 +11,7 @@ from spflow_jax.methods.protocol import SceneMotion
 from spflow_jax.methods.rigid.scan import Scan
 
 _FIT_SCALE = 0.03
+_HALF_CONFIDENT = 0.3  # Metres of expected error.
 
 
 def judge(source: Scan, target: Scan, motion: SceneMotion) -> tuple[Float[np.ndarray, "surfels"], float]:
@@ -17,12 +19,16 @@ def judge(source: Scan, target: Scan, motion: SceneMotion) -> tuple[Float[np.nda
     landed = move_surfels(source.surface.surfels, motion.ego.matrix)
     shifts = voxel_means(motion.residual, source.voxels)
     landed[: len(shifts), :3] += shifts
-    scores = _scores(landed, target, 0.0) if motion.costs is None else 1 - motion.costs
-    # Landing where the target saw through is wrong. Landing where it could not see is only unproven.
-    clearance = target.clearance(centres(landed))
-    scores = np.where(clearance > 0, 0, np.where(clearance < -0.5, np.maximum(scores, 0.6), scores))
-    confidence = (scores + 2 * diffuse(source.graph, np.ones(len(source.graph.ends)), scores)) / 3
-    is_seen = clearance > -0.5
+    costs = 1 - _scores(landed, target, 0.0) if motion.costs is None else motion.costs
+    links, places = np.ones(len(source.graph.ends)), centres(landed)
+    misfit = diffuse(source.graph, links, diffuse(source.graph, links, costs))
+    in_free_space = diffuse(source.graph, links, target.saw_through(places, RigidTransform.identity()) * 1.0)
+    offsets, travel = source.surface.points - source.sensor, np.zeros(len(costs))
+    travel[: len(shifts)] = np.sqrt(np.einsum("ij,ij->i", shifts, shifts))
+    # The error to expect, in metres: of the ego motion, of an object's own, and of a wrong label.
+    error = 2e-4 * np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) + 0.06 * travel * (1 + 3 * misfit)
+    error += 0.2 * misfit**2 + 0.3 * in_free_space
+    confidence, is_seen = 1 / (1 + (error / _HALF_CONFIDENT) ** 2), target.clearance(places) > -0.5
     # Foliage, and what the target did not see, say little of whether the answer is right.
     weights = source.areas * np.where(is_seen, 1, 0.2) / (1 + (source.surface.thickness / 0.05) ** 2)
     return confidence, _fit(landed, weights * (source.non_ground | ~source.non_ground.any()), target)

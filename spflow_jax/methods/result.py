@@ -43,7 +43,7 @@ class FlowEstimate:
     object_id: Int[np.ndarray, "n"]
     """0 for the static scene. Moving objects count from 1, and keep their ids along a log."""
     confidence: Float[np.ndarray, "n"]
-    """From 0 to 1: how well the point and its neighbours land on the target, and clear of its free space."""
+    """From 0 to 1, and a half where an error of about 0.3 m is to be expected."""
     fit: float
     """From 0 to 1: how much better than chance the scene lands. 0 if the scans leave the ego motion open."""
     dt: float = 0.1

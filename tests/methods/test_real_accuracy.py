@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from boxes import error
+from scipy.stats import spearmanr
 
 from spflow_jax import Stream, estimate, read_cloud
 from spflow_jax.evaluation.scoring import evaluate
@@ -50,6 +51,15 @@ def test_a_stream_follows_a_van_and_a_cyclist(real_data):
     moves, rests = (truth["valid"] & ~truth["ground"] & rows for rows in (own > 0.05, own == 0))
     assert error(result.residual_flow[moves], truth["residual_flow"][moves]) < 0.1 * own[moves].mean()
     assert result.moving[moves].mean() > 0.95 and result.moving[rests].mean() < 0.005
+
+
+def test_the_confidence_ranks_the_errors_in_traffic(real_data):
+    log = real_data / "logs/lyft_early"
+    source, truth = read_cloud(log / "scans/000058.laz").points, np.load(log / "truth/000058.npz")
+    result, ego = estimate(source, log / "scans/000059.laz", dt=0.2), truth["ego_motion"]
+    true_flow = source @ ego[:3, :3].T + ego[:3, 3] - source + truth["residual_flow"]
+    rows = truth["valid"] & ~truth["ground"] & (result.object_id >= 0)
+    assert spearmanr(result.confidence[rows], np.linalg.norm(result.flow - true_flow, axis=1)[rows])[0] < -0.4
 
 
 def test_indoors_the_floor_is_the_ground_and_a_slow_walker_moves(real_data):
