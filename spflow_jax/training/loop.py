@@ -26,6 +26,7 @@ from spflow_jax.training.checks import check_data, check_plugins
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.distillation import load_dataset
 from spflow_jax.training.folder import claim, write_config
+from spflow_jax.training.memory import heap_trimmer
 from spflow_jax.training.pipeline import batches
 from spflow_jax.training.records import Recorder
 from spflow_jax.training.report import write_report
@@ -124,7 +125,8 @@ class _Run:
         last_traced = first_traced + config.train.profile_steps
         compiled: dict[bool, Step] = {}
         unread: deque[Metrics] = deque()
-        signal = 0
+        # On a CPU, a step that is queued would only take its memory early.
+        ahead, trim_heap, signal = 0 if jax.default_backend() == "cpu" else _STEPS_AHEAD, heap_trimmer(), 0
         while self.step < self.total and not signal:
             batch, after = next(stream), config.loss.cycle_after_epoch
             cycle = after is not None and self.step >= after * self.epoch_steps
@@ -142,8 +144,10 @@ class _Run:
             validating = self.is_due(config.validation.every, self.step)
             saving = signal or self.is_due(config.train.checkpoint_every, self.step)
             # Records come before the save, so a checkpoint never lacks the rows of its own step.
-            while len(unread) > (0 if validating or saving or self.step == last_traced else _STEPS_AHEAD):
+            while len(unread) > (0 if validating or saving or self.step == last_traced else ahead):
                 self.record(unread.popleft())
+            if not ahead:
+                trim_heap()
             if self.step == last_traced:
                 profiler.close()
             if self.recorder and validating:
