@@ -14,7 +14,7 @@ from spflow_jax.axes import conversion, guess_axes
 from spflow_jax.geometry.ego_motion import dominant_motion
 from spflow_jax.geometry.ground import find_ground
 from spflow_jax.io.signatures import signature
-from spflow_jax.methods.protocol import ScanMethod, flow_motion
+from spflow_jax.methods.protocol import ScanMethod, ScanPair, SceneMotion, flow_motion
 from spflow_jax.methods.sweep_flow import sweep_method
 from spflow_jax.methods.sweep_pair import is_sweep
 from spflow_jax.models.checkpoints import load_checkpoint
@@ -66,9 +66,12 @@ def _shipped(axes: str | None) -> ScanMethod:
     def for_others(source: Cloud, target: Cloud) -> Vectors:
         return network_method(network, axes or guess_axes(source.points))(source, target)
 
-    return ScanMethod(
-        lambda pair: for_sweeps.solve(pair) if is_sweep(pair.source) else flow_motion(for_others, pair)
-    )
+    def solve(pair: ScanPair) -> SceneMotion:
+        # Things may fly over a floor. They stay on it where the scene spreads out along it.
+        on_the_ground = pair.source.is_level and is_sweep(pair.source)
+        return for_sweeps.solve(pair) if on_the_ground else flow_motion(for_others, pair)
+
+    return ScanMethod(solve)
 
 
 def network_method(network: Network, axes: str | None = None) -> FlowMethod:

@@ -6,11 +6,13 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from spflow_jax import estimate
+from spflow_jax.data.config import DatasetConfig
 from spflow_jax.data.synthetic import generate_log, make_scene
 from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.methods.protocol import ScanMethod, SceneMotion
 from spflow_jax.methods.sweep_pair import sweep_pair
 from spflow_jax.models.checkpoints.network import SHIPPED_SWEEP_WEIGHTS, SHIPPED_WEIGHTS
+from spflow_jax.training.distillation import load_dataset
 
 
 def drive(seed=10_001, rate=10, **options):
@@ -65,6 +67,15 @@ def test_flying_shapes_go_to_flownet3d():
     chosen, named = (
         estimate(source, target, "network", path, axes="flu") for path in (None, SHIPPED_WEIGHTS)
     )
+    np.testing.assert_array_equal(chosen.flow, named.flow)
+
+
+def test_things_that_fly_over_a_floor_go_to_flownet3d(real_data):
+    dataset = load_dataset(DatasetConfig("ft3d_s", str(real_data / "ft3d_s")), "train")
+    rng = np.random.default_rng(0)
+    clouds = [cloud.take(rng.permutation(len(cloud.points))[:8192]) for cloud in dataset[2][:2]]
+    chosen, named = (estimate(*clouds, "network", path, axes="luf") for path in (None, SHIPPED_WEIGHTS))
+    assert chosen.ground.mean() > 0.15
     np.testing.assert_array_equal(chosen.flow, named.flow)
 
 
