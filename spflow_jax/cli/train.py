@@ -3,6 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
+from spflow_jax.cli.memory import heap_trimmer
 from spflow_jax.cli.runtime import keep_freed_memory, respect_granted_cores
 from spflow_jax.errors import SpflowError
 
@@ -32,7 +33,7 @@ def run(arguments: Namespace) -> int:
     from spflow_jax.training.loop import train
 
     config = load_config(arguments.config, arguments.overrides)
-    outcome = train(config)
+    outcome = train(config, heap_trimmer())
     if outcome.signal:
         print(f"Stopped and saved at step {outcome.step}. The same command resumes.", file=sys.stderr)
         return 128 + outcome.signal

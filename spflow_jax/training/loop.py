@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -26,7 +27,6 @@ from spflow_jax.training.checks import check_data, check_plugins
 from spflow_jax.training.config import RunConfig
 from spflow_jax.training.distillation import load_dataset
 from spflow_jax.training.folder import claim, write_config
-from spflow_jax.training.memory import heap_trimmer
 from spflow_jax.training.pipeline import batches
 from spflow_jax.training.records import Recorder
 from spflow_jax.training.report import write_report
@@ -50,8 +50,11 @@ class Outcome(NamedTuple):
     report: str = ""  # Whether a finished SweepFlow is better than the shipped one, on host 0.
 
 
-def train(config: RunConfig) -> Outcome:
-    """Train to the end, resuming whatever `config.output` holds."""
+def train(config: RunConfig, after_cpu_step: Callable[[], None] = lambda: None) -> Outcome:
+    """Train to the end, resuming whatever `config.output` holds.
+
+    The command uses `after_cpu_step` to hand back memory. Nothing here touches the allocator.
+    """
     check_local(config.output)
     hosts.join_hosts(config.hosts)
     hosts.check_batch(config.train)
@@ -65,7 +68,7 @@ def train(config: RunConfig) -> Outcome:
         try:
             with ExitStack() as resources:
                 run = _Run(config, has_validation, resources)
-                signal = run.finish()
+                signal = run.finish(after_cpu_step)
         except FloatingPointError as error:
             kept = store.saved_steps(Path(config.output))
             raise SpflowError(
@@ -114,7 +117,7 @@ class _Run:
         )
         self.recorded, self.logged, self.unlabelled = self.step, (self.step, self.seconds()), 0
 
-    def finish(self) -> int:
+    def finish(self, after_cpu_step: Callable[[], None]) -> int:
         """Steps until the end, or until a signal, which is the result."""
         config, enter = self.config, self.resources.enter_context
         stream = prefetch_to_device(
@@ -126,7 +129,7 @@ class _Run:
         compiled: dict[bool, Step] = {}
         unread: deque[Metrics] = deque()
         # On a CPU, a step that is queued would only take its memory early.
-        ahead, trim_heap, signal = 0 if jax.default_backend() == "cpu" else _STEPS_AHEAD, heap_trimmer(), 0
+        ahead, signal = 0 if jax.default_backend() == "cpu" else _STEPS_AHEAD, 0
         while self.step < self.total and not signal:
             batch, after = next(stream), config.loss.cycle_after_epoch
             cycle = after is not None and self.step >= after * self.epoch_steps
@@ -147,7 +150,7 @@ class _Run:
             while len(unread) > (0 if validating or saving or self.step == last_traced else ahead):
                 self.record(unread.popleft())
             if not ahead:
-                trim_heap()
+                after_cpu_step()
             if self.step == last_traced:
                 profiler.close()
             if self.recorder and validating:

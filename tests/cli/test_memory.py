@@ -9,7 +9,7 @@ import mmap
 from pathlib import Path
 import numpy as np
 from spflow_jax.cli.runtime import keep_freed_memory
-from spflow_jax.training.memory import heap_trimmer
+from spflow_jax.cli.memory import heap_trimmer
 
 keep_freed_memory()
 trim = heap_trimmer()
