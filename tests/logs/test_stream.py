@@ -88,8 +88,8 @@ def test_dropped_frames_keep_their_speeds():
     for sweep, result, dt in zip(sweeps, live(sweeps, times), np.diff(times), strict=False):
         assert result.dt == pytest.approx(dt) and error(result.flow, true_flow(sweep, dt, SPEED)) < 0.02
         along, *across = result.objects[0].velocity
-        # Across the line of sight, the columns of rays are 0.14 m apart.
-        assert along == pytest.approx(-7, abs=0.2) and np.hypot(*across) * dt < 0.14
+        # Only the edges of a flat front show a sideways motion, and they are 0.14 m of rays apart.
+        assert along == pytest.approx(-7, abs=0.2) and np.hypot(*across) < 1
 
 
 def test_the_last_speed_carries_a_log_into_a_tunnel():
