@@ -96,7 +96,8 @@ class ObjectFinder:
         if len(rows) < FEWEST_SURFELS:
             return None
         body = Body(scene, rows)
-        move = scene.consider(rows, body.polish(motion, 400))
+        # A vehicle's speed rests on the few surfels at its ends. What tumbles is fitted again later.
+        move = scene.consider(rows, body.polish(motion, 400 if scene.on_wheels else 160))
         said, middle = hear_witnesses(body, move.motion), body.surfels[:, :3].mean(axis=0)
         travel, *gaps = (_gap(said.motion, other, middle) for other in (scene.ego, *tracked))
         expected = min(gaps, default=np.inf) < _SPEED_CHANGE * scene.dt + travel / 4
