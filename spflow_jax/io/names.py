@@ -18,6 +18,7 @@ _DATE = re.compile(
     r"(?<!\d)((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)(?:\D?(\d{1,9}))?(?!\d)"
 )
 _NUMBER = re.compile(r"(\d+)(?:(?:[.,]|(?<=[1-9]\d{9})[-_])(\d+))?")
+_NEGATIVE = re.compile(r"(?:^|[_=])-\d[\d.,]*")
 # No scanner is faster or slower than this, which spans one step of the units s, ms, µs and ns.
 _SHORTEST_STEP = SECOND // 200
 _EPOCH_SECONDS = range(10**9, 4 * 10**9)
@@ -46,6 +47,11 @@ def read_names(names: Sequence[str]) -> Naming:
     names = sorted(names, key=lambda name: (natural(name), name))
     if len(names) < 2:
         return Naming(names)
+    if len({tuple(_NEGATIVE.findall(name)) for name in names}) > 1:
+        raise SpflowError(
+            f"The order of scans such as {next(filter(_NEGATIVE.search, names))} is ambiguous: the dash "
+            "may be a minus sign. Rename them with times or numbers from 0 up."
+        )
     if dated := _dates(names):
         return _by_fraction(names, dated)
     rows = [_NUMBER.findall(name) for name in names]

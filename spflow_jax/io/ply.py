@@ -10,6 +10,7 @@ from spflow_jax.errors import SpflowError
 from spflow_jax.io.columns import wanted_places
 from spflow_jax.io.options import Columns, ReadOptions
 from spflow_jax.io.records import as_declared, bytes_left, parse_records, read_header, read_records
+from spflow_jax.io.units import STATED_UNIT
 
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _C_TYPES = {
@@ -57,7 +58,10 @@ def read_ply(path: Path, options: ReadOptions) -> Columns:
 
 def _read_elements(file: BinaryIO) -> tuple[str, dict[str, tuple[int, list[_Property]]]]:
     encoding, elements = "", dict[str, tuple[int, list[_Property]]]()
-    for line in read_header(file, "end_header"):
+    header = list(read_header(file, "end_header"))
+    comments = (" ".join(line) for line in header if line[:1] in (["comment"], ["obj_info"]))
+    unit = next((f" ({stated[1]})" for stated in map(STATED_UNIT.search, comments) if stated), "")
+    for line in header:
         match line:
             case ["format", name, *_] if name in _ORDERS:
                 encoding = name
@@ -67,9 +71,8 @@ def _read_elements(file: BinaryIO) -> tuple[str, dict[str, tuple[int, list[_Prop
                 kinds = [np.dtype(_ORDERS[encoding] + _TYPES[word]) for word in (kind, length)]
                 properties.append(_Property(name, *kinds))
             case ["property", kind, *words] if elements and kind in _TYPES:
-                properties.append(
-                    _Property(" ".join(words), np.dtype(_ORDERS[encoding] + _TYPES[kind]), None)
-                )
+                name = " ".join(words) + unit * (words in (["x"], ["y"], ["z"]))
+                properties.append(_Property(name, np.dtype(_ORDERS[encoding] + _TYPES[kind]), None))
             case ["format" | "element" | "property", *_]:
                 raise SpflowError(f"its header's line '{' '.join(line)[:80]}' is not valid PLY.")
     return encoding, elements

@@ -26,16 +26,14 @@ from spflow_jax.io.delimited import (
 from spflow_jax.io.options import Columns, ReadOptions
 from spflow_jax.io.point_times import TIME_NAMES
 from spflow_jax.io.tables import array_columns, check_width
-from spflow_jax.io.units import METRES, split_unit
+from spflow_jax.io.units import METRES, STATED_UNIT, split_unit
 
 _LONGEST_PREAMBLE = 1000
 _AUTOMATIC_NAME = re.compile(r"(v|var|col|column|field)?\d*")
 # One of these names makes a line a header even if it has not one name for each column.
 _TELLING_NAMES = {"lat", "latitude", "lon", "longitude", "azimuth"}
 _FILLER = {"the", "of", "by", "from", "for", "with", "and", "as", "on", "at", "in", "is", "are"}
-_STATED_UNIT = re.compile(
-    rf"\b(?:units?\W{{1,3}}|in )({'|'.join(sorted(METRES, key=len, reverse=True))})\b", re.IGNORECASE
-)
+_TOTAL = re.compile(r"\W*(grand )?(total|sum)s?\b", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -53,6 +51,9 @@ def read_text(path: Path, options: ReadOptions) -> Columns:
     if lines[0].lower().startswith("ncols "):  # Esri's rasters end with .asc too.
         raise SpflowError("it is a raster of heights, not a list of points. Export it as x, y and z.")
     layout = _find_layout(lines, options.names)
+    last = next((index for index in reversed(range(len(lines))) if lines[index].strip(" \t,;|")), 0)
+    if last > layout.start and _TOTAL.match(lines[last]):  # A spreadsheet's sums are not a point.
+        lines[last] = ""
     counts = _take_counts(lines, layout)
     first = next(_rows(lines, layout), None)
     if first is None:
@@ -196,7 +197,7 @@ def _with_units(columns: Columns, preamble: list[str], layout: Layout) -> Column
     names = layout.names or list("xyz")
     units: dict[str, str] = {}
     for line in preamble:
-        if stated := _STATED_UNIT.search(line):
+        if stated := STATED_UNIT.search(line):
             units |= dict.fromkeys(list(columns)[:3], stated[1])
         cells = [cell.strip("#()[] ").lower() for cell in split_cells(line, layout.separator)]
         if sum(cell in METRES or cell.startswith("deg") for cell in cells) >= 3:

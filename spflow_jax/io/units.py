@@ -27,6 +27,10 @@ SECONDS = {
 DEGREES = ("deg", "degree", "degrees", "°")
 NOT_LENGTHS = (*DEGREES, "rad", "radians", "px", "pixel", "pixels", "m/s")
 
+# In a title or a comment, such as "Units: mm".
+STATED_UNIT = re.compile(
+    rf"\b(?:units?\W{{1,3}}|in )({'|'.join(sorted(METRES, key=len, reverse=True))})\b", re.IGNORECASE
+)
 _BRACKETS = re.compile(r"[(\[](?:in )?([^()\[\]]*)[)\]]")
 _SUFFIX = re.compile(rf"(?<=\w)[ _/]+(?:in[ _])?({'|'.join((*METRES, *SECONDS, *NOT_LENGTHS))})$")
 

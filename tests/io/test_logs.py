@@ -209,3 +209,9 @@ def test_poses_in_a_stated_unit_are_converted_to_that_of_the_scans(tmp_path, uni
         f"x{unit},y{unit},z{unit},qw,qx,qy,qz\n0,0,0,1,0,0,0\n2,0,0,1,0,0,0\n"
     )
     assert open_log(tmp_path, poses=poses, scale=0.001)[1].pose[0, 3] == pytest.approx(step)
+
+
+def test_negative_times_in_names_are_refused_and_a_constant_dash_is_not():
+    with pytest.raises(SpflowError, match="minus sign"):
+        read_names(["t_-0.2", "t_-0.1", "t_0.0", "t_0.1"])
+    assert read_names(["lat_-33.9_10", "lat_-33.9_9"]).names == ["lat_-33.9_9", "lat_-33.9_10"]

@@ -156,3 +156,15 @@ def test_colours_and_normals_are_told_apart(read, text):
 
 def test_three_fixed_decimals_after_commas_are_decimals(read):
     np.testing.assert_array_equal(read("1,250;2,500;3,125;255;51;0\n").points, [[1.25, 2.5, 3.125]])
+
+
+def test_a_spreadsheets_total_row_is_no_point(tmp_path):
+    (path := tmp_path / "scan.csv").write_text("id,x,y,z\n1,1.5,2,3\n2,4,5.5,6\nTotal,5.5,7.5,9\n,,,\n")
+    np.testing.assert_array_equal(read_cloud(path).points, [[1.5, 2, 3], [4, 5.5, 6]])
+
+
+def test_a_unit_in_a_ply_comment_is_honoured(tmp_path):
+    properties = "".join(f"property float {axis}\n" for axis in "xyz")
+    header = f"ply\nformat ascii 1.0\ncomment units: mm\nelement vertex 1\n{properties}end_header\n"
+    (path := tmp_path / "scan.ply").write_text(header + "1500 2000 -250\n")
+    np.testing.assert_allclose(read_cloud(path).points, [[1.5, 2, -0.25]], rtol=1e-6)
