@@ -83,3 +83,9 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(SpflowError, match=message):
         load_config(tmp_path / "mine.yaml")
+
+
+def test_the_shipped_sweep_flow_recipe_starts_from_scratch_on_generated_logs():
+    config = load_config("sweep_flow", [])
+    assert (config.model.name, config.data.name, config.data.teacher) == ("sweep_flow", "drives", "rigid")
+    assert config.train.init_from is None and config.data.raw is None
