@@ -7,10 +7,13 @@ from jaxtyping import Float
 
 from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import Tree
+from spflow_jax.geometry.matching import find_partners, linearise
+from spflow_jax.geometry.matrices import invert
 from spflow_jax.geometry.rigid import Matrix, Points
-from spflow_jax.geometry.surfels import Surfels, match, move_surfels
+from spflow_jax.geometry.surfels import Surfels, move_surfels
 
 _SETTLED = 1e-3  # Metres that a step must move the body for another to follow.
+_SAME_PARTNERS = 0.015  # Metres that the body may move before they are searched again.
 
 
 class Side(NamedTuple):
@@ -48,21 +51,25 @@ def align(
     for i in range(len(sample)):
         for a in range(3):
             size += (sample[i, a] - middle[0, a]) ** 2 / len(sample)
-    previous = np.zeros(6)
+    previous, strayed = np.zeros(6), np.inf
+    forth = back = np.empty(0, np.int64)
     home = move_surfels(middle, expected)[0]
     while True:
         scale = scales[min(step, len(scales) - 1)]
         centre = move_surfels(middle, motion)[0]
         system = np.zeros((6, 7))  # The normal equations, with the gradient as last column.
 
-        moved = move_surfels(sample, motion)
-        costs, _, errors = match(moved, target.surfels, target.tree, scale)
+        moved, returned = move_surfels(sample, motion), move_surfels(wanted, invert(motion))
+        if strayed > _SAME_PARTNERS:
+            forth, back = find_partners(moved, target.tree, scale), find_partners(returned, body.tree, scale)
+            strayed = 0.0
+        costs, errors = linearise(moved, target.surfels, forth, scale)
         _accumulate(system, moved, centre, errors, weights, np.eye(4), 1.0)
         cost = 0.0
         for i in range(len(costs)):
             cost += weights[i] * costs[i]
 
-        costs, _, errors = match(move_surfels(wanted, _invert(motion)), body.surfels, body.tree, scale)
+        costs, errors = linearise(returned, body.surfels, back, scale)
         active, saving = target.weights.copy(), 0.0
         for i in range(len(costs)):
             saving += target.weights[i] * max(other_costs[i] - costs[i], 0.0)
@@ -96,7 +103,7 @@ def align(
         for a in range(6):
             previous[a], change[a] = change[a] * (leap == 1), change[a] * leap
         motion, travel = _advance(motion, change, centre), travel * leap**2
-        step += 1
+        step, strayed = step + 1, strayed + np.sqrt(travel)
         if travel < (_SETTLED + 0.05 * scale) ** 2:
             while step < len(scales) and scales[step] == scale:
                 step += 1
@@ -140,16 +147,6 @@ def eliminate(system: Float[np.ndarray, "n columns"]) -> None:
                 system[b, c] -= factor * system[a, c]
         for c in range(system.shape[1] - 1, a - 1, -1):
             system[a, c] /= system[a, a]
-
-
-@kernel
-def _invert(motion: Matrix) -> Matrix:
-    inverse = np.eye(4)
-    for a in range(3):
-        for b in range(3):
-            inverse[a, b] = motion[b, a]
-            inverse[a, 3] -= motion[b, a] * motion[b, 3]
-    return inverse
 
 
 @kernel

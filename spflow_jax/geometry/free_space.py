@@ -7,7 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from spflow_jax.geometry.compiled import kernel
-from spflow_jax.geometry.kdtree import Tree, query_tree
+from spflow_jax.geometry.kdtree import Tree
+from spflow_jax.geometry.matrices import compose
+from spflow_jax.geometry.packets import nearest_one
 from spflow_jax.geometry.rigid import Matrix, Points, RigidTransform
 
 _COLUMNS = 1440
@@ -33,31 +35,13 @@ class RangeImage(NamedTuple):
         """Of the sensor, in the scan's frame."""
         return -self.sensor.translation @ self.sensor.rotation
 
-    def clearance(self, points: Points, motion: RigidTransform | None = None) -> Float[np.ndarray, "n"]:
-        """How far beyond each point the rays went, less a margin. Over 0, the scan saw through the point.
-
-        `motion` brings the points into the scan's frame. NaN where the scan did not look.
-        """
-        matrix = (self.sensor if motion is None else self.sensor @ motion).matrix
-        return _clearance(points, matrix, self.lowest, self.free)
-
-    def saw_through(
-        self, points: Points, motion: RigidTransform, returns: Points, tree: Tree
-    ) -> Bool[np.ndarray, "n"]:
-        """Whether rays passed through the points, which `motion` brings here, and nothing near them returned.
-
-        Rays also pass through foliage and beside a thin pole, but there some come back. `returns` are the
-        scan's points, with their `tree`.
-        """
-        clearance = _clearance(points, self.sensor.matrix @ motion.matrix, self.lowest, self.free)
-        through = clearance > 0
-        if not through.any():
-            return through
-        return _far_from_returns(clearance, points, motion.matrix, self.sensor.matrix, returns, tree)
-
     def relief(self, points: Points) -> Float[np.ndarray, "n"]:
         """For the scan's own points, `clearance` by the rays beside each. Over 0, all passed it by."""
-        return _clearance(points, self.sensor.matrix, self.lowest, self.around)
+        return clearance(self._replace(free=self.around), points, np.eye(4))
+
+
+_NO_RAYS = np.zeros((0, _COLUMNS), np.float32)
+BLIND = RangeImage(RigidTransform.identity(), 0.0, _NO_RAYS, _NO_RAYS, 1.0)
 
 
 def range_image(points: Points, sensor: RigidTransform) -> RangeImage:
@@ -141,41 +125,43 @@ def _between_rays(ranges: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray
 
 
 @kernel
-def _clearance(
-    points: Points, matrix: Matrix, lowest: float, free: Float[np.ndarray, "rows columns"]
-) -> Float[np.ndarray, "n"]:
-    seen, clearance = _project(points, matrix), np.full(len(points), np.nan)
+def clearance(view: RangeImage, points: Points, motion: Matrix) -> Float[np.ndarray, "n"]:
+    """How far beyond each point, or surfel, the rays went, less a margin. Over 0, the scan saw through it.
+
+    `motion` brings the points into the scan's frame. NaN where the scan did not look.
+    """
+    seen, beyond = _project(points, compose(view.sensor.matrix, motion)), np.full(len(points), np.nan)
     for i in range(len(points)):
-        row = seen[0, i] - lowest
-        reach = free[int(row), int(seen[1, i])] if 0 <= row < len(free) else 0.0
+        row = seen[0, i] - view.lowest
+        reach = view.free[int(row), int(seen[1, i])] if 0 <= row < len(view.free) else 0.0
         if reach > 0:
-            clearance[i] = reach - seen[2, i] * (1 + _MARGIN_SHARE) - _MARGIN
-    return clearance
+            beyond[i] = reach - seen[2, i] * (1 + _MARGIN_SHARE) - _MARGIN
+    return beyond
 
 
 @kernel
-def _far_from_returns(
-    clearance: Float[np.ndarray, "n"],
-    points: Points,
-    motion: Matrix,
-    sensor: Matrix,
-    returns: Points,
-    tree: Tree,
+def saw_through(
+    view: RangeImage, returns: Points, tree: Tree, points: Points, motion: Matrix
 ) -> Bool[np.ndarray, "n"]:
-    through, moved, count = np.zeros(len(points), np.bool_), np.empty((len(points), 3)), 0
-    for i in range(len(points)):
-        if clearance[i] > 0:
+    """Whether rays passed through the points, which `motion` brings here, and nothing near them returned.
+
+    Rays also pass through foliage and beside a thin pole, but there some come back. `returns` are the
+    scan's points, with their `tree`.
+    """
+    through, moved = np.zeros(len(points), np.bool_), np.empty((len(points), 3))
+    rows, count = np.empty(len(points), np.int64), 0
+    for i, beyond in enumerate(clearance(view, points, motion)):
+        if beyond > 0:
             for a in range(3):
                 turned = (
                     motion[a, 0] * points[i, 0] + motion[a, 1] * points[i, 1] + motion[a, 2] * points[i, 2]
                 )
                 moved[count, a] = turned + motion[a, 3]
-            count += 1
-    near, ranges, count = query_tree(tree, moved[:count], 1, 1.0), _project(moved[:count], sensor)[2], 0
-    for i in range(len(points)):
-        if clearance[i] > 0:
-            gap, row = 0.0, min(near[count, 0], len(returns) - 1)
-            for a in range(3):
-                gap += (returns[row, a] - moved[count, a]) ** 2
-            through[i], count = gap > _EMPTY_RADIUS**2 + (_EMPTY_ANGLE * ranges[count]) ** 2, count + 1
+            rows[count], count = i, count + 1
+    near, ranges = nearest_one(tree, moved[:count], 1.0), _project(moved[:count], view.sensor.matrix)[2]
+    for i in range(count):
+        gap, row = 0.0, min(near[i, 0], len(returns) - 1)
+        for a in range(3):
+            gap += (returns[row, a] - moved[i, a]) ** 2
+        through[rows[i]] = gap > _EMPTY_RADIUS**2 + (_EMPTY_ANGLE * ranges[i]) ** 2
     return through

@@ -56,6 +56,7 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
         # A ceiling has walls reaching down around it, and a scan line along a facade has others above it.
         lowest = _envelope(np.where(top < 1e9, bottom, np.inf), _SLOPE * size)[0]
         covered = np.bincount(cells, points[:, 2] > top.ravel()[cells], top.size).reshape(top.shape) > 0
+        covered |= np.bincount(patches.ravel(), covered.ravel())[patches] > sizes / 3
         wide &= ~(raised & (covered | (surface > lowest + 1)))
     bare = wide | (flat & (np.abs(surface) < THICKNESS))
     sure = wide if wide.any() else bare
@@ -71,9 +72,12 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
     lowest = _envelope(np.where(direct, bottom, np.inf), _SLOPE * size)[0] + _STEP
     heights = np.minimum(np.where(bare, surface, 0).ravel()[nearest], lowest)
     above = points[:, 2] - np.where(bare, surface, heights).ravel()[cells]
-    # Mere tufts mean that the ground was cut away, unless the sensor looks up at a ceiling.
-    if sizes[bare].max(initial=0) < _WIDE / 3 and np.median(above) < _HEADROOM:
-        return above, np.zeros(len(points), bool)
+    if sizes[bare].max(initial=0) < _WIDE / 3:
+        # Mere tufts mean that the ground was cut away, unless the sensor looks up at a ceiling.
+        if np.median(above) < _HEADROOM:
+            return above, np.zeros(len(points), bool)
+        above = points[:, 2].copy()  # A floor is flat.
+        return above, (above < THICKNESS / 2) & ~_feet(above, cells, spots, rows * columns)
     # Under or beside something that stands, low points are ground only if bare ground shows close by.
     thickness = np.where(flat, THICKNESS, np.where(distance <= _BESIDE, THICKNESS / 2, -np.inf))
     ground = above < thickness.ravel()[cells]

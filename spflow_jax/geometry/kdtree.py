@@ -9,8 +9,8 @@ from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.rigid import Points
 
 _LEAF = 32
-_DEEPEST = 128
-_ROW_BITS = 2**24 - 1  # A candidate is one integer: the bits of its squared distance, ending in its row.
+DEEPEST = 128
+ROW_BITS = 2**24 - 1  # A candidate is one integer: the bits of its squared distance, ending in its row.
 
 
 class Tree(NamedTuple):
@@ -51,7 +51,7 @@ def build_tree(points: Points) -> Tree:
                 for a in range(3):
                     points[i, a], points[middle, a] = points[middle, a], points[i, a]
                 middle += below
-            if middle in (start, stop) or depths[node] > _DEEPEST // 2:
+            if middle in (start, stop) or depths[node] > DEEPEST // 2:
                 middle = (start + stop) // 2
             spans[count, 0], spans[count, 1] = start, middle
             spans[count + 1, 0], spans[count + 1, 1] = middle, stop
@@ -75,8 +75,8 @@ def query_tree(tree: Tree, queries: Points, k: int, radius: float) -> Int[np.nda
         np.empty(k, np.int64),
         np.empty(_LEAF, np.int64),
     )
-    pending, gaps = np.empty(_DEEPEST, np.uint32), np.empty(_DEEPEST)
-    nobody, one = np.float64(min(radius * radius, 1e300)).view(np.int64) & ~_ROW_BITS, np.uint32(1)
+    pending, gaps = np.empty(DEEPEST, np.uint32), np.empty(DEEPEST)
+    nobody, one = np.float64(min(radius * radius, 1e300)).view(np.int64) & ~ROW_BITS, np.uint32(1)
     for query in range(len(queries)):
         x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
         for slot in range(k):
@@ -104,7 +104,7 @@ def query_tree(tree: Tree, queries: Points, k: int, radius: float) -> Int[np.nda
             start, count = np.uint64(spans[node, 0]), np.uint64(0)
             for i in range(start, np.uint64(spans[node, 1])):
                 squared = (columns[0, i] - x) ** 2 + (columns[1, i] - y) ** 2 + (columns[2, i] - z) ** 2
-                key = np.float64(squared).view(np.int64) & ~_ROW_BITS | rows[i]
+                key = np.float64(squared).view(np.int64) & ~ROW_BITS | rows[i]
                 if k == 1:
                     last = min(last, key)
                 else:
@@ -118,7 +118,7 @@ def query_tree(tree: Tree, queries: Points, k: int, radius: float) -> Int[np.nda
             bound = np.int64(last).view(np.float64)
         best[k - 1] = last
         for slot in range(k):
-            found[query, slot] = best[slot] & _ROW_BITS if 0 <= best[slot] < nobody else len(rows)
+            found[query, slot] = best[slot] & ROW_BITS if 0 <= best[slot] < nobody else len(rows)
     return found
 
 
@@ -131,7 +131,7 @@ def rows_around(tree: Tree, points: Points, margin: float) -> Int[np.ndarray, "f
             low[a], high[a] = min(low[a], points[i, a] - margin), max(high[a], points[i, a] + margin)
     own, rows, boxes, spans = tree
     found, count = np.empty(len(rows) + 1, np.int64), 0
-    pending, depth = np.zeros(_DEEPEST, np.int64), 1
+    pending, depth = np.zeros(DEEPEST, np.int64), 1
     while depth:
         depth -= 1
         node, overlaps = pending[depth], True

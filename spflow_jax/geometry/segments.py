@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from spflow_jax.geometry.compiled import kernel
-from spflow_jax.geometry.kdtree import build_tree, query_tree
+from spflow_jax.geometry.kdtree import build_tree
+from spflow_jax.geometry.packets import nearest_ten
 from spflow_jax.geometry.rigid import Points
 from spflow_jax.geometry.surfels import Surface
 from spflow_jax.geometry.voxels import voxel_ids
@@ -28,7 +29,7 @@ def link_surfels(surface: Surface, count: int) -> Graph:
     voxels = voxel_ids(points, 0.4)
     hubs = np.empty(voxels.max(initial=-1) + 1, int)
     hubs[voxels] = np.arange(count)
-    far = query_tree(build_tree(points[hubs]), points[hubs], 9, 1.5)
+    far = nearest_ten(build_tree(points[hubs]), points[hubs], 1.5)
     links = _links(points, surface.neighbours, hubs, far)
     return link_pairs(len(surface.points), *links)
 
@@ -37,16 +38,16 @@ def link_surfels(surface: Surface, count: int) -> Graph:
 def _links(
     points: Points, near: Int[np.ndarray, "n k"], hubs: Rows, far: Int[np.ndarray, "hubs j"]
 ) -> tuple[Rows, Rows, Float[np.ndarray, "rows"]]:
-    ends, count = np.empty((2, 6 * len(points) + far.size), np.int64), 0
+    ends, count = np.empty((2, 6 * len(points) + far.size), np.uint32), 0
     for i in range(len(points)):
         for slot in range(1, 7):
             ends[0, count], ends[1, count] = i, near[i, slot]
             count += near[i, slot] < len(points)
     for hub in range(len(hubs)):
-        for slot in range(1, far.shape[1]):
+        for slot in range(1, 9):
             ends[0, count], ends[1, count] = hubs[hub], hubs[min(far[hub, slot], len(hubs) - 1)]
             count += far[hub, slot] < len(hubs)
-    lengths = np.empty(count)
+    lengths = np.empty(count, np.float32)
     for link in range(count):
         i, j = ends[0, link], ends[1, link]
         x, y, z = points[i, 0] - points[j, 0], points[i, 1] - points[j, 1], points[i, 2] - points[j, 2]
@@ -57,13 +58,14 @@ def _links(
 @kernel
 def link_pairs(count: int, first: Rows, second: Rows, lengths: Float[np.ndarray, "rows"]) -> Graph:
     """The graph of `count` points in which each of `first` is linked to its `second`."""
-    starts = np.zeros(count + 1, np.int64)
+    starts = np.zeros(count + 1, np.uint32)
     for link in range(len(first)):
         starts[first[link] + 1] += 1
         starts[second[link] + 1] += 1
     for i in range(count):
         starts[i + 1] += starts[i]
-    graph, filled = Graph(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1])), starts.copy()
+    graph = Graph(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], lengths.dtype))
+    filled = starts.copy()
     for link in range(len(first)):
         for i, j in ((first[link], second[link]), (second[link], first[link])):
             graph.ends[filled[i]], graph.lengths[filled[i]] = j, lengths[link]
@@ -119,15 +121,16 @@ def members(groups: Int[np.ndarray, "n"], least: int = 1) -> list[Rows]:
 
 @kernel
 def diffuse(
-    graph: Graph, weights: Float[np.ndarray, "links"], values: Float[np.ndarray, "n"]
+    graph: Graph, weights: Float[np.ndarray, "links"], values: Float[np.ndarray, "n"], steps: int
 ) -> Float[np.ndarray, "n"]:
-    """Each value averaged with those that it is linked to."""
+    """Each value averaged with those that it is linked to, so many times."""
     starts, ends, _ = graph
-    result = np.empty(len(values))
-    for i in range(len(values)):
-        total, weight = 1e-3 * values[i], 1e-3
-        for link in range(starts[i], starts[i + 1]):
-            total += weights[link] * values[ends[link]]
-            weight += weights[link]
-        result[i] = total / weight
-    return result
+    for _step in range(steps):
+        before, values = values, np.empty(len(values))
+        for i in range(len(values)):
+            total, weight = 1e-3 * before[i], 1e-3
+            for link in range(starts[i], starts[i + 1]):
+                total += weights[link] * before[ends[link]]
+                weight += weights[link]
+            values[i] = total / weight
+    return values

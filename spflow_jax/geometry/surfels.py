@@ -1,8 +1,4 @@
-"""A cloud as small oriented surfels, and how well a point lies on one.
-
-Two scans never sample a surface at the same places. Measuring to a surfel, not to its centre, keeps
-the scan pattern from passing for motion, while the rims still show where a surface ends.
-"""
+"""A cloud as small oriented surfels."""
 
 from functools import partial
 from typing import NamedTuple
@@ -11,20 +7,17 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from spflow_jax.geometry.compiled import kernel
-from spflow_jax.geometry.kdtree import Tree, build_tree, query_tree
+from spflow_jax.geometry.kdtree import Tree, build_tree
 from spflow_jax.geometry.normals import fit_planes
+from spflow_jax.geometry.packets import nearest_ten
 from spflow_jax.geometry.rigid import Matrix, Points
 from spflow_jax.geometry.threads import together
 from spflow_jax.geometry.voxels import voxel_downsample
-
-MATCH_RADIUS = 1.0  # Metres. A point with nothing this near has no partner.
-_HALF_COST = 4.0  # The squared error, in standard deviations, that costs one half.
 
 # Each row is a surfel: centre (0:3), normal (3:6), variance across it, radius, variance of its rim.
 Surfels = Float[np.ndarray, "n 9"]
 ACROSS, RADIUS, RIM = 6, 7, 8
 
-_NEIGHBOURS = 10
 _NOISE = 0.015  # Metres, of a LiDAR's range.
 _WIDER_VOXELS = (0.4, 1.2)  # Metres, for the views that look past a scan line.
 _UNKNOWN = 0.3  # The thickness and radius of a surfel whose surface no view shows.
@@ -83,7 +76,7 @@ def _fit_rows(
 ) -> tuple[np.ndarray, ...]:
     """The surfels, neighbours, spacing and vagueness of a range of rows."""
     own = points[start:stop]
-    neighbours = query_tree(tree, own, _NEIGHBOURS, 2.0)
+    neighbours = nearest_ten(tree, own, 2.0)
     normals, variances = fit_planes(points, neighbours)
     across, radii = variances[:, 0].copy(), 0.8 * np.sqrt(variances[:, 1] + variances[:, 2])
     rise, spacing = _extents(points, neighbours, np.zeros(3) if up is None else np.array(up))
@@ -93,7 +86,7 @@ def _fit_rows(
     rows = np.flatnonzero(_is_linear(variances) if up is None else level)
     for view in views:
         needed, slots = np.unique(view.voxels[start + rows], return_inverse=True)
-        around = query_tree(view.tree, view.means[needed], _NEIGHBOURS, 7 * view.size)
+        around = nearest_ten(view.tree, view.means[needed], 7 * view.size)
         wide_normals, wide = (values.take(slots, axis=0) for values in fit_planes(view.means, around))
         use = ~_is_linear(wide) & (level[rows] | (wide[:, 0] < 0.05 * wide[:, 1]))
         normals[rows[use]], across[rows[use]] = wide_normals[use], wide[use, 0]
@@ -148,39 +141,3 @@ def centres(surfels: Surfels) -> Points:
         for a in range(3):
             points[i, a] = surfels[i, a]
     return points
-
-
-@kernel
-def match(
-    queries: Surfels, surfels: Surfels, tree: Tree, scale: float
-) -> tuple[Float[np.ndarray, "q"], Int[np.ndarray, "q"], Float[np.ndarray, "q 2 5"]]:
-    """Each query's cost on the nearest surfel, from 0 (on it) to 1 (no partner), and that surfel's row.
-
-    `scale`, the kernel scale, widens every tolerance, in metres. The last result is for solvers: the error
-    across the surfel and that beyond its rim, each as a direction, a length and the slope of the cost in
-    the length's square.
-    """
-    rows = query_tree(tree, centres(queries), 1, MATCH_RADIUS + 2 * scale).reshape(-1)
-    costs, errors = np.ones(len(queries)), np.zeros((len(queries), 2, 5))
-    for i in range(len(queries)):
-        j = rows[i]
-        if j == len(surfels):
-            continue
-        across, squared = 0.0, 0.0
-        for a in range(3):
-            offset = queries[i, a] - surfels[j, a]
-            across += offset * surfels[j, 3 + a]
-            squared += offset * offset
-        along = np.sqrt(max(squared - across * across, 1e-18))
-        beyond = max(along - surfels[j, RADIUS], 0.0)
-        across_variance = queries[i, ACROSS] + surfels[j, ACROSS] + scale * scale
-        rim_variance = surfels[j, RIM] + scale * scale
-        error = across * across / across_variance + beyond * beyond / rim_variance
-        costs[i] = error / (error + _HALF_COST)
-        slope = _HALF_COST / (error + _HALF_COST) ** 2
-        for a in range(3):
-            errors[i, 0, a] = surfels[j, 3 + a]
-            errors[i, 1, a] = (queries[i, a] - surfels[j, a] - across * surfels[j, 3 + a]) / along
-        errors[i, 0, 3], errors[i, 0, 4] = across, slope / across_variance
-        errors[i, 1, 3], errors[i, 1, 4] = beyond, slope / rim_variance * (beyond > 0)
-    return costs, rows, errors

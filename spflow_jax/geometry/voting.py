@@ -1,25 +1,30 @@
 """Hough voting for a translation: every plausible pairing of surfels votes for its offset."""
 
 import numpy as np
-from jaxtyping import Float
 
 from spflow_jax.geometry.compiled import kernel
-from spflow_jax.geometry.rigid import Points
-from spflow_jax.geometry.surfels import Surfels
+from spflow_jax.geometry.rigid import Matrix, Points
+from spflow_jax.geometry.surfels import Surfels, move_surfels
 
 _AGREEMENT = 0.7
 
 
 @kernel
 def hough_votes(
-    voters: Surfels, targets: Surfels, reach: Float[np.ndarray, "3"], size: float, count: int
+    voters: Surfels,
+    targets: Surfels,
+    upright: Matrix,
+    reach: tuple[float, float, float],
+    size: float,
+    count: int,
 ) -> Points:
     """Up to `count` distinct shifts that land the most voters on target surfels.
 
-    Shifts lie in the ellipsoid with the half axes `reach`, and are counted in bins of side `size`.
-    Surfels pair when their normals agree to about 45°. A voter counts once for a shift, however densely the
-    target is sampled there.
+    Shifts lie in the ellipsoid with the half axes `reach`, in the frame that `upright` turns to, and are
+    counted in bins of side `size`. Surfels pair when their normals agree to about 45°. A voter counts once
+    for a shift, however densely the target is sampled there.
     """
+    voters, targets = move_surfels(voters, upright), move_surfels(targets, upright)
     depth, width, height = (
         int(2 * reach[0] / size) + 2,
         int(2 * reach[1] / size) + 2,
@@ -54,14 +59,15 @@ def hough_votes(
                 sums[cell, 1] += y
                 sums[cell, 2] += z
                 sums[cell, 3] += 1
-    shifts, found, first = np.empty((count, 3)), 0, 0.0
+    shifts, found, first = np.zeros((count, 3)), 0, 0.0
     while found < count:
         peak = int(np.argmax(votes))
         first = max(first, votes[peak])
         if votes[peak] <= 0.4 * first:
             break
         for axis in range(3):
-            shifts[found, axis] = sums[peak, axis] / sums[peak, 3]
+            for turned in range(3):
+                shifts[found, axis] += upright[turned, axis] * sums[peak, turned] / sums[peak, 3]
         found += 1
         for offset in range(125):
             cell = peak + ((offset // 25 - 2) * width + offset // 5 % 5 - 2) * height + offset % 5 - 2

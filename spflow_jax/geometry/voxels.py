@@ -7,32 +7,59 @@ from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.rigid import Points
 
 _VOXELS_PER_AXIS = 2**21  # Three indices share one 64-bit key.
+_DIGIT_BITS = 12
+_RADIX = 2**_DIGIT_BITS
 _FEWEST_CROWDED = 100
 
 
 def voxel_ids(points: Points, size: float) -> Int[np.ndarray, "n"]:
-    """Numbers the occupied voxels from 0, in an order that does not depend on the order of the rows."""
-    keys = _keys(np.ascontiguousarray(points, np.float64), size)
-    return _ranks(keys, keys.argsort())
+    """Numbers the occupied voxels from 0 in Morton order, so that voxels close in number are close by."""
+    return _ranks(_morton_codes(np.ascontiguousarray(points, np.float64), size))
 
 
 @kernel
-def _keys(points: Points, size: float) -> Int[np.ndarray, "n"]:
-    keys = np.zeros(len(points), np.int64)
-    for i in range(len(points)):
-        for a in range(3):
+def _morton_codes(points: Points, size: float) -> Int[np.ndarray, "n"]:
+    codes, indices = np.zeros(len(points), np.int64), np.empty(len(points), np.int32)
+    for a in range(3):
+        lowest = _VOXELS_PER_AXIS
+        for i in range(len(points)):
             # The origin is mid-voxel, so that a flat cloud does not straddle two layers by rounding.
-            index = min(max(points[i, a] / size + (_VOXELS_PER_AXIS // 2 + 0.5), 0.0), _VOXELS_PER_AXIS - 1.0)
-            keys[i] = keys[i] * _VOXELS_PER_AXIS + int(index)
-    return keys
+            index = points[i, a] / size + (_VOXELS_PER_AXIS // 2 + 0.5)
+            indices[i] = np.int32(min(index if index > 0 else 0.0, _VOXELS_PER_AXIS - 1.0))
+        for i in range(len(points)):
+            lowest = min(lowest, indices[i])
+        for i in range(len(points)):
+            bits = np.int64(indices[i] - lowest)  # These move apart, to every third place.
+            bits = (bits | bits << 32) & 0x1F00000000FFFF
+            bits = (bits | bits << 16) & 0x1F0000FF0000FF
+            bits = (bits | bits << 8) & 0x100F00F00F00F00F
+            bits = (bits | bits << 4) & 0x10C30C30C30C30C3
+            codes[i] |= ((bits | bits << 2) & 0x1249249249249249) << a
+    return codes
 
 
 @kernel
-def _ranks(keys: Int[np.ndarray, "n"], order: Int[np.ndarray, "n"]) -> Int[np.ndarray, "n"]:
-    ranks, rank = np.empty(len(keys), np.int64), 0
-    for i in range(len(order)):
-        rank += keys[order[i]] != keys[order[max(i - 1, 0)]]
-        ranks[order[i]] = rank
+def _ranks(codes: Int[np.ndarray, "n"]) -> Int[np.ndarray, "n"]:
+    """Each code's place among the distinct codes, by a radix sort, which takes half the time of NumPy's."""
+    order, spare = np.empty(len(codes), np.uint32), np.empty(len(codes), np.uint32)
+    used, shift, starts = 0, 0, np.empty(_RADIX, np.uint32)
+    for i in range(len(codes)):
+        order[i], used = i, used | codes[i]
+    while shift < 63 and used >> shift:
+        starts[:], total = 0, 0
+        for code in codes:
+            starts[np.uint64(code >> shift & _RADIX - 1)] += 1
+        for value in range(_RADIX):
+            starts[value], total = total, total + starts[value]
+        for row in order:
+            digit = np.uint64(codes[row] >> shift & _RADIX - 1)
+            spare[starts[digit]] = row
+            starts[digit] += 1
+        order, spare, shift = spare, order, shift + _DIGIT_BITS
+    ranks, rank, last = np.empty(len(codes), np.int64), -1, -1
+    for row in order:
+        rank, last = rank + (codes[row] != last), codes[row]
+        ranks[row] = rank
     return ranks
 
 
@@ -88,6 +115,10 @@ def draw(weights: Float[np.ndarray, "n"], count: int) -> tuple[Int[np.ndarray, "
     return rows[:found], counts[:found]
 
 
+@kernel
 def spread(rows: Int[np.ndarray, "n"], most: int) -> Int[np.ndarray, "picked"]:
     """At most `most` of the rows, evenly spaced."""
-    return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
+    picked = np.empty(min(most, len(rows)), np.int64)
+    for i in range(len(picked)):
+        picked[i] = rows[i * len(rows) // len(picked)]
+    return picked

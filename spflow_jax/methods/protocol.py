@@ -12,7 +12,7 @@ from spflow_jax.geometry.ego_motion import dominant_motion
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.methods.rigid.config import RigidConfig
 from spflow_jax.methods.rigid.scan import Scan
-from spflow_jax.methods.rigid.scene import Witness
+from spflow_jax.methods.rigid.sight import Witness
 from spflow_jax.methods.rigid.tracks import Track
 from spflow_jax.types import Cloud, FlowMethod
 

@@ -3,9 +3,10 @@
 import numpy as np
 from jaxtyping import Float
 
+from spflow_jax.geometry.matching import match
 from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import diffuse
-from spflow_jax.geometry.surfels import Surfels, centres, match, move_surfels
+from spflow_jax.geometry.surfels import Surfels, centres, move_surfels
 from spflow_jax.geometry.voxels import draw, voxel_means
 from spflow_jax.methods.protocol import SceneMotion
 from spflow_jax.methods.rigid.scan import Scan
@@ -20,9 +21,11 @@ def judge(source: Scan, target: Scan, motion: SceneMotion) -> tuple[Float[np.nda
     shifts = voxel_means(motion.residual, source.voxels)
     landed[: len(shifts), :3] += shifts
     costs = 1 - _scores(landed, target, 0.0) if motion.costs is None else motion.costs
-    links, places = np.ones(len(source.graph.ends)), centres(landed)
-    misfit = diffuse(source.graph, links, diffuse(source.graph, links, costs))
-    in_free_space = diffuse(source.graph, links, target.saw_through(places, RigidTransform.identity()) * 1.0)
+    links, places = np.ones_like(source.graph.lengths), centres(landed)
+    misfit = diffuse(source.graph, links, costs, 2)
+    in_free_space = diffuse(
+        source.graph, links, target.saw_through(places, RigidTransform.identity()) * 1.0, 1
+    )
     offsets, travel = source.surface.points - source.sensor, np.zeros(len(costs))
     travel[: len(shifts)] = np.sqrt(np.einsum("ij,ij->i", shifts, shifts))
     # The error to expect, in metres: of the ego motion, of an object's own, and of a wrong label.

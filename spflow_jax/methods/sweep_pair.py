@@ -6,9 +6,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import ndimage
 
+from spflow_jax.geometry.matching import MATCH_RADIUS, match
 from spflow_jax.geometry.pillars import SOURCE_SAMPLES, STOREY, TARGET_SAMPLES, make_pillars
 from spflow_jax.geometry.rigid import Points, RigidTransform
-from spflow_jax.geometry.surfels import MATCH_RADIUS, Surfels, centres, match, move_surfels
+from spflow_jax.geometry.surfels import Surfels, centres, move_surfels
 from spflow_jax.geometry.threads import together
 from spflow_jax.methods.rigid.scan import Scan
 from spflow_jax.models.sweep_flow.tile import Tile
@@ -70,7 +71,7 @@ def _evidence(surfels: Surfels, other: Scan) -> Float[np.ndarray, "n 5"]:
     """`Pillars.sight` and `misfit` of surfels in the other scan's frame. Its ground may explain them too."""
     points, surface = centres(surfels), other.surface
     clearance = other.clearance(points)
-    costs, rows, _ = match(surfels, surface.surfels, surface.tree, _EGO_ERROR)
+    costs, rows = match(surfels, surface.surfels, surface.tree, _EGO_ERROR)
     offsets = points - surface.points.take(rows, axis=0, mode="clip")
     gaps = np.sqrt(np.einsum("ij,ij->i", offsets, offsets)).clip(max=MATCH_RADIUS)
     sight = clearance > 0, (clearance <= 0) & (clearance > -_SEEN_AGAIN), clearance <= -_SEEN_AGAIN

@@ -21,7 +21,7 @@ from spflow_jax.methods.rigid.config import DEFAULTS, RigidConfig
 from spflow_jax.methods.rigid.ego import Ego, find_ego
 from spflow_jax.methods.rigid.own_vehicle import own_vehicle
 from spflow_jax.methods.rigid.scan import Scan, prepare_scan
-from spflow_jax.methods.rigid.scene import Witness
+from spflow_jax.methods.rigid.sight import Witness
 from spflow_jax.methods.rigid.skew import deskew_pair
 from spflow_jax.methods.rigid.tracks import Tracks
 from spflow_jax.types import Cloud, valid_rows

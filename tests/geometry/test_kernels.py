@@ -10,10 +10,11 @@ from scipy.spatial.transform import Rotation
 from spflow_jax.geometry.alignment import eliminate
 from spflow_jax.geometry.cuts import expand_label
 from spflow_jax.geometry.kdtree import build_tree, query_tree, rows_around
+from spflow_jax.geometry.packets import nearest_one, nearest_ten
 from spflow_jax.geometry.rigid import RigidTransform, fit_rigid, fit_rigid_robustly, principal_frame
 from spflow_jax.geometry.segments import components, link_pairs, members
 from spflow_jax.geometry.threads import map_together, together
-from spflow_jax.geometry.voxels import draw, voxel_downsample
+from spflow_jax.geometry.voxels import draw, voxel_downsample, voxel_ids
 
 
 @pytest.fixture(params=range(6))
@@ -35,6 +36,24 @@ def test_the_tree_finds_what_scipys_finds(rng):
     for k, radius in ((1, np.inf), (7, 0.5), (20, np.inf)):
         expected = KDTree(points).query(queries, range(1, k + 1), distance_upper_bound=radius)[1]
         np.testing.assert_array_equal(query_tree(build_tree(points), queries, k, radius), expected)
+
+
+@pytest.mark.parametrize("size", [0.3, 10.0])  # Packets that walk together, and scattered ones.
+def test_packets_find_what_scipys_tree_finds(rng, size):
+    points, queries = (rng.normal(0, size, (rng.integers(1, 900), 3)) for _ in range(2))
+    for search, k in ((nearest_one, 1), (nearest_ten, 10)):
+        expected = KDTree(points).query(queries, range(1, k + 1), distance_upper_bound=size / 2)[1]
+        np.testing.assert_array_equal(search(build_tree(points), queries, size / 2), expected)
+
+
+@pytest.mark.parametrize("size", [1e-5, 0.3, 5.0])
+def test_voxels_are_the_distinct_cells_of_the_grid(rng, size):
+    points = rng.uniform(-10, 10, (400, 3))[rng.integers(0, 400, 2000)]
+    found, expected = (
+        voxel_ids(points, size),
+        np.unique(np.round(points / size), axis=0, return_inverse=True)[1],
+    )
+    assert len(set(zip(found, expected, strict=True))) == found.max() + 1 == expected.max() + 1
 
 
 def test_the_tree_takes_repeated_points(rng):

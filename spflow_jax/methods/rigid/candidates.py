@@ -1,21 +1,23 @@
-"""Where to look for moving objects: where free space changes, the fit is poor, or a track leads."""
+"""Where to look for moving objects: where free space changes, a shift would fit better, or a track leads."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
+from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import build_tree, query_tree
+from spflow_jax.geometry.matching import linearise
+from spflow_jax.geometry.rigid import Matrix
 from spflow_jax.geometry.segments import Rows, members
-from spflow_jax.geometry.surfels import ACROSS, centres, match, move_surfels
+from spflow_jax.geometry.surfels import centres
 from spflow_jax.geometry.threads import together
 from spflow_jax.methods.rigid.labelling import Labeller
 from spflow_jax.methods.rigid.scene import STATIC
 from spflow_jax.methods.rigid.tracks import Track
 
 FEWEST_SURFELS = 4
-_STRIDE = 4
-_TALLEST = 4.0  # Metres, of what drives.
+_HEAD_HEIGHT = 2.2  # Metres. Most of what moves is lower.
 
 
 class Candidates:
@@ -25,9 +27,8 @@ class Candidates:
         self.scene, self.config, self.smooth = labeller.scene, labeller.config, labeller.smooth
         # Over a short time, little vacates its place.
         self.is_brief = self.scene.is_lone or max(abs(other.seconds) for other in self.scene.witnesses) < 0.25
-        changing, self.drift = together(lambda: self._seen_changing(reach), self._drift)
-        self.suspect, self.misfit_weights = together(
-            lambda: self.smooth(changing) > 0.4, self._misfit_weights
+        self.suspect, self.errors = together(
+            lambda: self.smooth(self._seen_changing(reach)) > 0.4, self._errors
         )
         self.tracked = np.full(len(self.suspect) + 1, -1)  # The track that expects each surfel.
         for number, track in enumerate(tracks):
@@ -43,24 +44,9 @@ class Candidates:
         changing[misfits[near[near < len(misfits)]]] = 1
         return changing
 
-    def _misfit_weights(self) -> Float[np.ndarray, "surfels"]:
-        """Misfit is expected where the target hides a surfel, and says less where it did not look."""
-        clearance = self.scene.target.clearance(self.scene.source.surface.points, self.scene.ego)
-        return np.where(np.isnan(clearance), 0.5, np.where(clearance < -0.5, 0.2, 1.0))
-
-    def _drift(self) -> Float[np.ndarray, "surfels"]:
-        """How much worse the furthest scan fits than the target, which shows what is too slow to vacate.
-
-        It is a sample: 0 for most surfels, and as much larger for the rest.
-        """
-        scene, drift = self.scene, np.zeros(len(self.scene.labels))
-        if not scene.is_lone:
-            scan, _, ego = scene.witnesses[-1]
-            rows = np.flatnonzero(scene.source.non_ground & ~scene.source.surface.vague)[::_STRIDE]
-            moved = move_surfels(scene.source.surface.surfels[rows], ego.matrix)
-            costs = match(moved, scan.surface.surfels, scan.surface.tree, 0.0)[0]
-            drift[rows] = _STRIDE * (costs - scene.costs[rows]) * (scan.clearance(centres(moved)) > -0.5)
-        return drift
+    def _errors(self) -> Float[np.ndarray, "surfels 2 5"]:
+        scene = self.scene
+        return linearise(scene.landed, scene.target.surface.surfels, scene.partners, 0.05)[1]
 
     def patches(self, growth: int) -> Bool[np.ndarray, "surfels"]:
         """Changing surfels, grown by so many links. A mover that touches the static scene shows only so."""
@@ -78,24 +64,56 @@ class Candidates:
         groups = groups[rows]
         sizes, static = np.bincount(groups), scene.labels[rows] == STATIC
 
-        def total(values: np.ndarray) -> Float[np.ndarray, "groups"]:
-            return np.bincount(groups, values).astype(float)
+        def mean(values: np.ndarray) -> Float[np.ndarray, "groups"]:
+            return np.bincount(groups, values) / sizes
 
-        change = total(self.suspect[rows] & static) - 1 - 0.2 * np.minimum(sizes, 200) - 0.02 * sizes
-        misfit = total(np.maximum(scene.costs[rows] - 0.2, 0) * self.misfit_weights[rows])
-        misfit -= np.maximum(0.5 * self.config.label_cost, 0.02 * sizes)
-        if not self.is_brief:  # Free space shows all but what has just set off.
-            misfit *= (total(scene.vacated[rows]) > 2) & (sizes < 1500) & (misfit > 0.04 * sizes)
-        drift = total(self.drift[rows] * static) - 0.15 * sizes - 3
-        promise = np.maximum.reduce([change, misfit, drift])
+        pull = _pulls(self.errors, rows[static], groups[static], sizes, scene.target.upright.matrix)
+        odds = 3.5 * mean(scene.vacated[rows] & static) ** 0.5 + 7 * pull + 3 * mean(scene.costs[rows])
+        odds += 0.4 * np.log(sizes) - (3 if scene.on_wheels else 1.5)
         if scene.on_wheels and scene.source.heights is not None:  # Treetops sway, but go nowhere.
-            promise -= 0.5 * total(scene.source.heights[rows] > _TALLEST)
-        # Scan lines and foliage change from one sweep to the next without going anywhere.
-        doubtful = scene.source.surface.vague[rows] | (scene.source.surface.surfels[rows, ACROSS] > 0.12**2)
-        promise *= (1.1 - total(doubtful) / sizes) / np.sqrt(sizes) * (sizes >= FEWEST_SURFELS)
-
-        wanted = total((self.tracked[rows] >= 0) & static) >= 1 + np.minimum(0.3 * sizes, 4)
-        best = np.argsort(-promise * ~wanted, kind="stable")[: self.config.searches]
-        wanted[best[promise[best] > 0]] = True
+            odds -= 7 * mean(scene.source.heights[rows] > _HEAD_HEIGHT)
+        wanted = sizes * mean((self.tracked[rows] >= 0) & static) >= 1 + np.minimum(0.3 * sizes, 4)
+        odds[wanted | (sizes < FEWEST_SURFELS)] = 0
+        best = np.argsort(-odds, kind="stable")[: self.config.searches]
+        wanted[best[odds[best] > 0]] = True
         rows, groups = rows[wanted[groups]], groups[wanted[groups]]
         return sorted((rows[found] for found in members(groups, FEWEST_SURFELS)), key=len, reverse=True)
+
+
+@kernel
+def _pulls(
+    errors: Float[np.ndarray, "surfels 2 5"],
+    rows: Rows,
+    groups: Int[np.ndarray, "rows"],
+    sizes: Int[np.ndarray, "groups"],
+    upright: Matrix,
+) -> Float[np.ndarray, "groups"]:
+    """The root of what one Gauss-Newton step along the ground would save for each of a group's surfels.
+
+    The errors of foliage pull in all directions, and those of a slow car in one. This is Rao's score test.
+    """
+    sums = np.zeros((len(sizes), 5))
+    for i, row in enumerate(rows):
+        for part in range(2):
+            a, b, c, error, weight = (
+                errors[row, part, 0],
+                errors[row, part, 1],
+                errors[row, part, 2],
+                errors[row, part, 3],
+                errors[row, part, 4],
+            )
+            x = upright[0, 0] * a + upright[0, 1] * b + upright[0, 2] * c
+            y = upright[1, 0] * a + upright[1, 1] * b + upright[1, 2] * c
+            for column, term in enumerate((x * x, x * y, y * y, x * error, y * error)):
+                sums[groups[i], column] += weight * term
+    pulls = np.empty(len(sizes))
+    for i, size in enumerate(sizes):
+        xx, xy, yy, x, y = (
+            sums[i, 0] + 5 + 0.3 * size,
+            sums[i, 1],
+            sums[i, 2] + 5 + 0.3 * size,
+            sums[i, 3],
+            sums[i, 4],
+        )
+        pulls[i] = np.sqrt((yy * x * x - 2 * xy * x * y + xx * y * y) / (xx * yy - xy * xy) / size)
+    return pulls

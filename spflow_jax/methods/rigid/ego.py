@@ -62,7 +62,7 @@ def refit_ego(scene: Scene) -> None:
     ]
     if all(map(np.any, weights)):
         sample = Sample(*scans, weights, 2000)
-        scene.motions[STATIC] = sample.fit(scene.ego, np.zeros(6), sample.open_directions(scene.ego)).motion
+        scene.move_ego(sample.fit(scene.ego, np.zeros(6), sample.open_directions(scene.ego)).motion)
 
 
 def _travel(ego: Ego) -> float:

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from spflow_jax.geometry.alignment import Side, align
+from spflow_jax.geometry.matching import match
 from spflow_jax.geometry.rigid import RigidTransform
-from spflow_jax.geometry.surfels import ACROSS, RADIUS, match, move_surfels
+from spflow_jax.geometry.surfels import ACROSS, RADIUS, move_surfels
 from spflow_jax.geometry.voting import hough_votes
 from spflow_jax.geometry.voxels import draw
 from spflow_jax.methods.rigid.scan import Scan
@@ -37,8 +38,8 @@ class Sample:
 
     def __init__(self, source: Scan, target: Scan, weights: Sequence[Weights], count: int) -> None:
         self.count, self.up, self.upright = count, target.up, target.upright
-        is_floorless = target.is_level and target.view is not None and not target.ground.any()
-        self.floorless = (target.up, target.sensor) if is_floorless and target.up is not None else None
+        self.sensor = target.sensor if target.is_level and target.view is not None else None
+        self.climb = target.floor - source.floor
         self.source, self.target = self._draw(source, weights[0]), self._draw(target, weights[1])
 
     def _draw(self, scan: Scan, weights: Weights) -> Side:
@@ -55,11 +56,13 @@ class Sample:
         """The motion that `start` leads to through these kernel scales. `stiffness` holds it to the start."""
         stiffness = self.count * _TURN_COST if stiffness is None else stiffness
         expected = start
-        if self.floorless is not None:  # Poles and walls leave the height open, but the sensor keeps it.
-            up, sensor = self.floorless
+        # Poles, walls and single scan lines leave the height open, but the ground must stay the ground.
+        # Where it shows, its surfels do better than its main plane once the motion is close.
+        is_open = np.isnan(self.climb) or scales[-1] > 0
+        if is_open and (sensor := self.sensor) is not None and (up := self.up) is not None:
             climb = np.append(np.cross(sensor - start.apply(self.source.sample[:, :3].mean(axis=0)), up), up)
             stiffness = stiffness + self.count * _CLIMB_COST * np.outer(climb, climb)
-            expected = start.shifted(-up * (start.flow(sensor) @ up))
+            expected = start.shifted(up * (np.nan_to_num(self.climb) - start.flow(sensor) @ up))
         unexplained = np.ones(len(self.target.weights))
         matrix, cost, saving = align(
             self.source, self.target, unexplained, start.matrix, expected.matrix, stiffness, scales
@@ -69,7 +72,7 @@ class Sample:
     def open_directions(self, motion: RigidTransform) -> Stiffness:
         """A stiffness that bars each shift that slides nearly every crisp surfel along itself."""
         moved = move_surfels(self.source.sample, motion.matrix)
-        costs, partners, _ = match(moved, self.target.surfels, self.target.tree, 0.0)
+        costs, partners = match(moved, self.target.surfels, self.target.tree, 0.0)
         agreement = (moved[:, 3:6] * self.target.surfels.take(partners, axis=0, mode="clip")[:, 3:6]).sum(
             axis=1
         )
@@ -90,14 +93,10 @@ def voted_motions(
     source: Scan, target: Scan, weights: Sequence[Weights], turn: RigidTransform, reach: float, count: int
 ) -> list[RigidTransform]:
     """Up to `count` motions: this `turn`, then a shift within `reach` metres that many surfels vote for."""
-    upright = source.upright
     voters = source.surface.surfels[draw(weights[0] * (source.non_ground + 1e-6), 200)[0]]
     candidates = target.surface.surfels[draw(np.sqrt(weights[1]) * (target.non_ground + 1e-6), 6000)[0]]
+    ways = reach, reach, reach * (1 if source.up is None else 0.3)
     shifts = hough_votes(
-        move_surfels(voters, (upright @ turn).matrix),
-        move_surfels(candidates, upright.matrix),
-        reach * np.array([1, 1, 1 if source.up is None else 0.3]),
-        reach / 14,
-        count,
+        move_surfels(voters, turn.matrix), candidates, source.upright.matrix, ways, reach / 14, count
     )
-    return [turn.shifted(shift) for shift in shifts @ upright.rotation]
+    return [turn.shifted(shift) for shift in shifts]

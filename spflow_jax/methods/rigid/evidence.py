@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from spflow_jax.geometry.matrices import length
 from spflow_jax.geometry.outline import is_outside
 from spflow_jax.geometry.segments import border_weight
 from spflow_jax.methods.rigid.scene import Move, Scene
 from spflow_jax.methods.rigid.testimony import Testimony
+
+_POSE_ERROR = 0.012  # Radians a second.
 
 
 class Evidence(NamedTuple):
@@ -27,6 +30,7 @@ class Evidence(NamedTuple):
     distance: float  # From the sensor.
     height: float
     width: float
+    top: float  # Above the ground.
     expected: bool  # A track foretold about this motion.
 
 
@@ -38,7 +42,7 @@ def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"],
     own = move.landed[:, :3] - still
     travel = np.sqrt(np.square(own).sum() / len(rows))
     through = np.abs((move.landed[:, 3:6] * own).sum(axis=1))
-    length, depth, height = np.ptp(source.upright.rotation @ points.T, axis=1)
+    along, across, height = np.ptp(source.upright.rotation @ points.T, axis=1)
     # What comes nearer hides its own former place, which is not being hidden by something else.
     sight = still.sum(axis=0) / len(rows) - scene.target.sensor
     nearer = max(-own.sum(axis=0) @ sight / (len(rows) * np.linalg.norm(sight) + 1e-9), 0.0)
@@ -56,33 +60,48 @@ def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"],
         ends=int(np.count_nonzero((scene.costs[rows] - move.costs > 0.5) & ~unseen & ~hidden)),
         distance=float(np.linalg.norm(sight)),
         height=height,
-        width=np.hypot(length, depth),
+        width=np.hypot(along, across),
+        top=0.0 if source.heights is None else source.heights[rows].max(),
         expected=expected,
     )
+
+
+def is_promising(said: Testimony) -> bool:
+    """Whether a segment with this testimony might yet prove believable."""
+    return _odds_over_time(said) > -1
 
 
 def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: float) -> bool:
     """Whether the object moves. Free space over several scans settles it; a lone pair needs a clear gain."""
     if not scene.on_wheels:
         return _pays(seen, said, label_cost)
-    # One scan line may be a ring on the ground, which travels with the sensor.
-    if seen.height < 0.15 or said.refuted > 0.03 + min(0.5 * said.vacated, 0.1):
-        return False
     if scene.is_lone:
+        # One scan line may be a ring on the ground, which travels with the sensor.
+        if seen.height < 0.15 or said.refuted > 0.03 + min(0.5 * said.vacated, 0.1):
+            return False
         shows = said.vacated > 0.1 + 0.3 * seen.hidden or (scene.repeats and _shows_in_its_shape(seen))
         return (shows and _pays(seen, said, label_cost)) or (scene.repeats and _shows_at_its_ends(seen))
-    return _shows_over_time(seen, said)
+    # Error in the poses moves all that is far away alike. Nearby, many surfels make a small gain sure.
+    if length(said.velocity) < _POSE_ERROR * seen.distance:
+        return False
+    many = said.gain * min(seen.size / 20, 20) / (1 + (seen.distance / 20) ** 2)
+    return _odds_over_time(said) + _odds_of_its_shape(seen) + many + 3 * seen.expected > 0.5
 
 
-def _shows_over_time(seen: Evidence, said: Testimony) -> bool:
-    """Whether the further scans bear the motion out."""
-    if said.gain > 0.05 and seen.size > 100 and min(seen.gains) > 0.12 * seen.size and seen.facing > 0.3:
-        return True  # What sets off, or comes out of hiding, has no past to show.
-    support = said.gain + min(sum(seen.gains) / 2 / seen.size, 0.3) + 0.15 * said.vacated
-    doubt = 0.2 * seen.vague + 2 * seen.border / seen.size
-    # Static things gain from error in the poses, which grows with distance, and small ones by chance.
-    doubt += min(0.14 + 0.007 * seen.distance, 0.28) + (0.0 if seen.expected else 0.55 / seen.size**0.5)
-    return support > doubt and said.gain > 0.1
+def _odds_over_time(said: Testimony) -> float:
+    """The log odds that a thing moves, by the further scans. What fits them by chance keeps to no path."""
+    return (
+        4.5 * said.gain
+        + 2.5 * (said.agreement + said.vacated - 1)
+        - 6 * said.refuted
+        - 13 * min(said.wander, 1)
+    )
+
+
+def _odds_of_its_shape(seen: Evidence) -> float:
+    """Against a part of something larger, a small thing high up, and a single row or column of rays."""
+    is_line, above = seen.height < 0.15 or seen.width < 0.3, min(max(seen.top - 2, 0), 3)
+    return -6 * seen.border / seen.size - 5 * above * 100 / (100 + seen.size) - 3 * is_line
 
 
 def _pays(seen: Evidence, said: Testimony, label_cost: float) -> bool:

@@ -5,13 +5,17 @@ from jaxtyping import Bool, Float
 
 from spflow_jax.geometry.cuts import expand_label
 from spflow_jax.geometry.kdtree import rows_around
+from spflow_jax.geometry.matrices import departure
 from spflow_jax.geometry.outline import is_outside
 from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import Rows, diffuse
 from spflow_jax.geometry.surfels import Surfels
+from spflow_jax.methods.rigid.body import UNSEEN_COST
 from spflow_jax.methods.rigid.config import RigidConfig
-from spflow_jax.methods.rigid.motions import Body
-from spflow_jax.methods.rigid.scene import STATIC, UNSEEN_COST, Scene
+from spflow_jax.methods.rigid.motions import polish
+from spflow_jax.methods.rigid.scene import STATIC, Scene
+from spflow_jax.methods.rigid.sight import costs_without
+from spflow_jax.methods.rigid.testimony import stays_behind
 
 _MARGIN = 1.5  # Metres around an object in which other surfels may join it.
 
@@ -25,9 +29,7 @@ class Labeller:
 
     def smooth(self, values: Float[np.ndarray, "surfels"], steps: int = 2) -> Float[np.ndarray, "surfels"]:
         """The values, averaged along the graph."""
-        for _ in range(steps):
-            values = diffuse(self.graph, self.potts, values)
-        return values
+        return diffuse(self.graph, self.potts, values, steps)
 
     def followers(
         self, rows: Rows, motion: RigidTransform, label: int, allowed: Bool[np.ndarray, "surfels"]
@@ -47,8 +49,13 @@ class Labeller:
         # Landing on a surface that another label already explains is no gain.
         found = np.flatnonzero(partners < len(scene.reverse))
         owners = scene.labels.take(scene.reverse[partners[found]], mode="clip")
-        explained = (1 - scene.costs_without(scene.marked(taken), partners[found])) * (owners != label)
+        explained = (1 - costs_without(scene.fit, scene.marked(taken), partners[found])) * (owners != label)
         gains[found] -= np.maximum(saved[found], 0) * explained
+        if scene.on_wheels and not scene.is_lone:  # A post beside a van fits the van's flank for a moment.
+            joined = np.flatnonzero(scene.marked(taken)[region] & ~scene.marked(rows)[region])
+            surfels = scene.source.surface.surfels
+            way = departure(motion.matrix, scene.ego.matrix, surfels[rows, :3].mean(axis=0))
+            gains[joined] -= 0.5 * stays_behind(surfels[region[joined]], scene.sights, way / scene.dt)
         return region[expand_label(self.graph, self.potts, scene.labels, label, region, gains)]
 
     def regroup(self) -> None:
@@ -61,7 +68,7 @@ class Labeller:
             if not len(rows):
                 continue
             if label != STATIC:
-                motion = Body(scene, rows).polish(scene.motions[label], 1024)
+                motion = polish(scene.body(rows), scene.target_sight, scene.fit, scene.motions[label], 1024)
                 scene.apply(scene.consider(rows, motion), label)
             joining = self.followers(rows, scene.motions[label], label, scene.source.non_ground)
             if len(joining):

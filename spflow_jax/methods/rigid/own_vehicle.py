@@ -4,9 +4,10 @@ import numpy as np
 from jaxtyping import Bool
 
 from spflow_jax.geometry.kdtree import rows_around
+from spflow_jax.geometry.matching import match
 from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import members
-from spflow_jax.geometry.surfels import match, move_surfels
+from spflow_jax.geometry.surfels import move_surfels
 from spflow_jax.methods.rigid.scan import Scan
 
 _REACH = 3.5  # Metres from the sensor.

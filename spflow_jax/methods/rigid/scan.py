@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from spflow_jax.geometry.balance import balanced
-from spflow_jax.geometry.free_space import RangeImage
+from spflow_jax.geometry.free_space import BLIND, RangeImage, clearance, saw_through
 from spflow_jax.geometry.ground import ground_heights
 from spflow_jax.geometry.outline import Outline, find_outline
 from spflow_jax.geometry.rigid import Points, RigidTransform
@@ -37,6 +37,7 @@ class Scan(NamedTuple):
     ground: Bool[np.ndarray, "surfels"]
     non_ground: Bool[np.ndarray, "surfels"]  # Those that may move: neither ground nor specks in the air.
     heights: Float[np.ndarray, "surfels"] | None  # Above the ground, if there is any.
+    floor: float  # The height of the ground's main plane along `up`, or NaN.
     up: Vector | None
     is_level: bool  # The scene spreads out along the ground, so what moves stays on it.
     upright: RigidTransform  # A rotation that makes z the vertical, if there is one.
@@ -55,14 +56,12 @@ class Scan(NamedTuple):
         return np.zeros(3) if self.view is None else self.view.place
 
     def clearance(self, points: Points, motion: RigidTransform | None = None) -> Float[np.ndarray, "n"]:
-        """`RangeImage.clearance`: over 0 where this scan saw through a point, and NaN where it cannot say."""
-        return np.full(len(points), np.nan) if self.view is None else self.view.clearance(points, motion)
+        """Over 0 where this scan saw through a point that `motion` brings here; NaN where it cannot say."""
+        return clearance(self.view or BLIND, points, motion.matrix if motion else np.eye(4))
 
     def saw_through(self, points: Points, motion: RigidTransform) -> Bool[np.ndarray, "n"]:
-        """`RangeImage.saw_through`, and False where the sensor's place is unknown."""
-        if self.view is None:
-            return np.zeros(len(points), bool)
-        return self.view.saw_through(points, motion, self.surface.points, self.surface.tree)
+        """Whether the place to which `motion` brings each point was seen empty."""
+        return saw_through(self.view or BLIND, self.surface.points, self.surface.tree, points, motion.matrix)
 
     def segments(self, kinds: Int[np.ndarray, "surfels"], gap: float) -> Int[np.ndarray, "surfels"]:
         """Connected groups of one kind, with wider gaps where the scan is sparse.
@@ -125,6 +124,7 @@ def prepare_scan(
         ground=ground,
         non_ground=~ground & ~specks,
         heights=heights,
+        floor=-level.translation[2] if level is not None and standing < len(kept) else np.nan,
         up=up,
         is_level=is_level,
         upright=upright,

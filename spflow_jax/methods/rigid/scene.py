@@ -10,22 +10,16 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from spflow_jax.geometry.kdtree import build_tree, rows_around
+from spflow_jax.geometry.matching import MATCH_RADIUS, match
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Rows, members
-from spflow_jax.geometry.surfels import MATCH_RADIUS, Surfels, centres, match, move_surfels
+from spflow_jax.geometry.surfels import Surfels, centres, move_surfels
 from spflow_jax.geometry.threads import together
+from spflow_jax.methods.rigid.body import Body, make_body
 from spflow_jax.methods.rigid.scan import Scan
+from spflow_jax.methods.rigid.sight import Fit, Witness, costs_without, list_sights, sight_of
 
 STATIC = 0  # The label of the static scene.
-UNSEEN_COST = 0.35  # A surfel that is hidden or leaves the view is neither explained nor refuted.
-
-
-class Witness(NamedTuple):
-    """A scan other than the source."""
-
-    scan: Scan
-    seconds: float  # After the source; negative before it.
-    ego: RigidTransform  # From the source's frame to this scan's.
 
 
 class Move(NamedTuple):
@@ -48,6 +42,7 @@ class Scene:
         self.source, self.witnesses = source, witnesses
         self.target, self.dt, ego = witnesses[0]
         self.motions = [ego]
+        self.move_ego(ego)
         self.on_wheels = source.up is not None and self.target.up is not None and source.is_level
         self.is_blind = source.view is None or self.target.view is None
         self.is_lone = self.is_blind or len(witnesses) == 1  # No further scan's free space can help.
@@ -67,6 +62,11 @@ class Scene:
     @property
     def ego(self) -> RigidTransform:
         return self.motions[STATIC]
+
+    def move_ego(self, ego: RigidTransform) -> None:
+        self.motions[STATIC], target = ego, self.witnesses[0]._replace(ego=ego)
+        self.target_sight = sight_of(*target)
+        self.sights = list_sights(self.source, [target, *self.witnesses[1:]])
 
     def objects(self) -> dict[int, Rows]:
         """The surfels of each label but the static one."""
@@ -96,14 +96,14 @@ class Scene:
                 move_surfels(target.surfels, self.ego.inverse().matrix), source.surfels, source.tree, 0.0
             )
 
-        (self.costs, *_), (self.target_costs, self.reverse, _) = together(
+        (self.costs, self.partners), (self.target_costs, self.reverse) = together(
             lambda: match(self.landed, target.surfels, target.tree, 0.0), match_back
         )
 
     def land(self, rows: Rows, motion: RigidTransform) -> tuple[Surfels, Float[np.ndarray, "rows"], Rows]:
         """Where this motion would put the source `rows`, their costs there, and their partners."""
         moved = move_surfels(self.source.surface.surfels[rows], motion.matrix)
-        costs, partners, _ = match(moved, self.target.surface.surfels, self.target.surface.tree, 0.0)
+        costs, partners = match(moved, self.target.surface.surfels, self.target.surface.tree, 0.0)
         return moved, costs, partners
 
     def marked(self, rows: Rows) -> Bool[np.ndarray, "surfels+1"]:
@@ -112,11 +112,12 @@ class Scene:
         members[rows] = True
         return members
 
-    def costs_without(
-        self, members: Bool[np.ndarray, "surfels+1"], target_rows: Rows
-    ) -> Float[np.ndarray, "target_rows"]:
-        """What target surfels would cost if the `marked` source surfels were gone."""
-        return np.maximum(members[self.reverse[target_rows]], self.target_costs[target_rows])
+    @property
+    def fit(self) -> Fit:
+        return Fit(self.costs, self.vacated, self.target_costs, self.reverse)
+
+    def body(self, rows: Rows) -> Body:
+        return make_body(self.source.surface.surfels, self.source.surface.vague, rows, self.on_wheels)
 
     def consider(self, rows: Rows, motion: RigidTransform) -> Move:
         """The effect of giving the source `rows` this motion."""
@@ -127,8 +128,8 @@ class Scene:
         is_near = np.zeros(len(self.reverse), bool)
         is_near[reached] = is_near[left[members[self.reverse[left]]]] = True
         near = np.flatnonzero(is_near)
-        others = self.costs_without(members, near)
-        back, partners, _ = match(target.surfels[near], moved, build_tree(centres(moved)), 0.0)
+        others = costs_without(self.fit, members, near)
+        back, partners = match(target.surfels[near], moved, build_tree(centres(moved)), 0.0)
         reverse = np.where(back < others, rows.take(partners, mode="clip"), self.reverse[near])
         target_costs = np.minimum(back, others)
         saved = (self.target_costs[near] - target_costs)[self.target.non_ground[near]]

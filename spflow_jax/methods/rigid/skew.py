@@ -8,8 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from spflow_jax.geometry.free_space import range_image
 from spflow_jax.geometry.kdtree import build_tree
+from spflow_jax.geometry.matching import find_partners, linearise
 from spflow_jax.geometry.rigid import Points, RigidTransform
-from spflow_jax.geometry.surfels import Surfels, centres, match, move_surfels
+from spflow_jax.geometry.surfels import Surfels, centres, move_surfels
 from spflow_jax.geometry.threads import together
 from spflow_jax.geometry.voxels import draw
 from spflow_jax.methods.rigid.scan import Scan
@@ -111,7 +112,8 @@ def _fit(
     for scale in scales:
         moved, twists = move_surfels(sample, motion.matrix), (basis @ changes).T
         moved[:, :3] = _turned(moved[:, :3], twists) + twists[3:].T
-        across = match(moved, target.surface.surfels, target.surface.tree, scale)[2][:, 0]
+        partners = find_partners(moved, target.surface.tree, scale)
+        across = linearise(moved, target.surface.surfels, partners, scale)[1][:, 0]
         slopes = np.column_stack([np.cross(moved[:, :3], across[:, :3]), across[:, :3]])
         slopes = np.column_stack([slopes, (basis[:, :, None] * slopes[:, None]).reshape(len(basis), -1)])
         pulls = slopes.T * (weights * across[:, 4])

@@ -3,8 +3,9 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
+from spflow_jax.geometry.matching import match
 from spflow_jax.geometry.rigid import RigidTransform
-from spflow_jax.geometry.surfels import match, move_surfels
+from spflow_jax.geometry.surfels import move_surfels
 from spflow_jax.methods.rigid.ego_fit import FEWEST_WITNESSES, SEARCH_SCALES, Sample, Weights, voted_motions
 from spflow_jax.methods.rigid.scan import Scan
 
