@@ -29,6 +29,11 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
         numba.config.CACHE_DIR = chosen
 
 
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
+    """A part of a kernel, which numba copies into its callers so that their loops can vectorise."""
+    return cast(Function, numba.njit(function, inline="always", error_model="numpy"))
+
+
 @cache
 def _digest(name: str) -> str:
     module = sys.modules[name]

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from jaxtyping import Bool, Float
 
-from spflow_jax.geometry.compiled import kernel
+from spflow_jax.geometry.compiled import inlined, kernel
 from spflow_jax.geometry.kdtree import Tree
 from spflow_jax.geometry.matrices import compose
 from spflow_jax.geometry.packets import nearest_one
@@ -51,7 +50,7 @@ def range_image(points: Points, sensor: RigidTransform) -> RangeImage:
     return RangeImage(sensor, lowest, np.minimum(around, ranges), around, hidden)
 
 
-@numba.njit(inline="always", error_model="numpy")
+@inlined
 def _angle(y: float, x: float) -> float:
     """`arctan2` to a tenth of a degree, several times as fast. Rays and queries share its error."""
     ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), 1e-30)

@@ -4,11 +4,10 @@ Two scans never sample a surface at the same places. Measuring to a surfel, not 
 the scan pattern from passing for motion, while the rims still show where a surface ends.
 """
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
 
-from spflow_jax.geometry.compiled import kernel
+from spflow_jax.geometry.compiled import inlined, kernel
 from spflow_jax.geometry.kdtree import Tree
 from spflow_jax.geometry.packets import nearest_one
 from spflow_jax.geometry.surfels import ACROSS, RADIUS, RIM, Surfels
@@ -61,7 +60,7 @@ def linearise(
     return costs, errors
 
 
-@numba.njit(inline="always", error_model="numpy")
+@inlined
 def _error(
     queries: Surfels, i: int, surfels: Surfels, j: int, scale: float
 ) -> tuple[float, float, float, float, float, float]:

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import KDTree
 
-from spflow_jax.geometry.compiled import kernel
+from spflow_jax.geometry.compiled import inlined, kernel
 
 _QUERIES_AT_ONCE = 65_536
 
@@ -38,7 +38,7 @@ def fit_planes(
 
     Rows of n or more are absent neighbours, as SciPy's KD-tree marks them.
     """
-    normals, variances = np.empty((len(rows), 3)), np.empty((len(rows), 3))
+    moments = np.empty((6, len(rows)))
     for query in range(len(rows)):
         first, count = min(rows[query, 0], len(points) - 1), 1e-30
         x = y = z = xx = yy = zz = xy = xz = yz = 0.0
@@ -57,8 +57,14 @@ def fit_planes(
                     yz + b * c,
                 )
         x, y, z = x / count, y / count, z / count
-        xx, yy, zz = xx / count - x * x, yy / count - y * y, zz / count - z * z
-        xy, xz, yz = xy / count - x * y, xz / count - x * z, yz / count - y * z
+        for slot, moment in enumerate((xx / count - x * x, yy / count - y * y, zz / count - z * z)):
+            moments[slot, query] = moment
+        for slot, moment in enumerate((xy / count - x * y, xz / count - x * z, yz / count - y * z)):
+            moments[3 + slot, query] = moment
+    normals, variances = np.empty((len(rows), 3)), np.empty((len(rows), 3))
+    for query in range(len(rows)):  # On its own, this loop vectorises.
+        xx, yy, zz = moments[0, query], moments[1, query], moments[2, query]
+        xy, xz, yz = moments[3, query], moments[4, query], moments[5, query]
         least, most = _extreme_eigenvalues(xx, yy, zz, xy, xz, yz)
         variances[query, 0], variances[query, 2] = max(least, 0.0), most
         variances[query, 1] = max(xx + yy + zz - least - most, 0.0)
@@ -67,7 +73,7 @@ def fit_planes(
     return normals, variances
 
 
-@kernel
+@inlined
 def _extreme_eigenvalues(
     xx: float, yy: float, zz: float, xy: float, xz: float, yz: float
 ) -> tuple[float, float]:
@@ -76,11 +82,16 @@ def _extreme_eigenvalues(
     xx, yy, zz = xx - mean, yy - mean, zz - mean
     size = np.sqrt((xx * xx + yy * yy + zz * zz + 2 * (xy * xy + xz * xz + yz * yz)) / 6) + 1e-60
     determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
-    angle = np.arccos(min(max(determinant / (2 * size**3), -1.0), 1.0)) / 3
-    return mean - size * (np.cos(angle) + np.sqrt(3.0) * np.sin(angle)), mean + 2 * size * np.cos(angle)
+    # The cosine of a third of the angle is 0.5 + u, where u √(6 + 4u) = side. Newton's method finds it.
+    side = np.sqrt(1 + min(max(determinant / (2 * size**3), -1.0), 1.0))
+    u = side / 2.7
+    for _ in range(3):
+        u -= (u * (6 + 4 * u) - side * np.sqrt(6 + 4 * u)) / (6 + 6 * u)
+    cosine, sine = 0.5 + u, np.sqrt(max((0.5 - u) * (1.5 + u), 0.0))
+    return mean - size * (cosine + np.sqrt(3.0) * sine), mean + 2 * size * cosine
 
 
-@kernel
+@inlined
 def _null_vector(
     xx: float, yy: float, zz: float, xy: float, xz: float, yz: float
 ) -> tuple[float, float, float]:

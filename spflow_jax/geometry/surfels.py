@@ -11,13 +11,14 @@ from spflow_jax.geometry.kdtree import Tree, build_tree
 from spflow_jax.geometry.normals import fit_planes
 from spflow_jax.geometry.packets import nearest_ten
 from spflow_jax.geometry.rigid import Matrix, Points
-from spflow_jax.geometry.threads import together
+from spflow_jax.geometry.threads import map_together, together
 from spflow_jax.geometry.voxels import voxel_downsample
 
 # Each row is a surfel: centre (0:3), normal (3:6), variance across it, radius, variance of its rim.
 Surfels = Float[np.ndarray, "n 9"]
 ACROSS, RADIUS, RIM = 6, 7, 8
 
+_BLOCK = 4096  # Rows that a thread fits at a time.
 _NOISE = 0.015  # Metres, of a LiDAR's range.
 _WIDER_VOXELS = (0.4, 1.2)  # Metres, for the views that look past a scan line.
 _UNKNOWN = 0.3  # The thickness and radius of a surfel whose surface no view shows.
@@ -51,9 +52,9 @@ def fit_surface(points: Points, up: Float[np.ndarray, "3"] | None = None) -> Sur
     tree, views = together(
         lambda: build_tree(points), lambda: [_view(points, size) for size in _WIDER_VOXELS]
     )
-    fit, half = partial(_fit_rows, points, tree, views, up), len(points) // 2
-    halves = together(lambda: fit(0, half), lambda: fit(half, len(points)))
-    surfels, neighbours, spacing, vague = map(np.concatenate, zip(*halves, strict=True))
+    fit = partial(_fit_rows, points, tree, views, up)
+    parts = map_together(lambda start: fit(start, start + _BLOCK), range(0, len(points), _BLOCK))
+    surfels, neighbours, spacing, vague = map(np.concatenate, zip(*parts, strict=True))
     return Surface(surfels, tree, points, neighbours, spacing, vague)
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int
 
-from spflow_jax.geometry.rigid import Points, RigidTransform
+from spflow_jax.geometry.compiled import kernel
+from spflow_jax.geometry.rigid import Matrix, Points, RigidTransform
 from spflow_jax.geometry.segments import Rows, components, members
 from spflow_jax.geometry.threads import together
 from spflow_jax.methods.frame import Frame
@@ -32,8 +33,11 @@ def report(
     source, (target, dt, _), ego = pair.source, pair.witnesses[0], motion.ego
     riders = np.flatnonzero(own[source.voxels])
 
+    # What moves is judged in the caller's units, whatever size the scene was brought to.
+    least = MOVING_SPEED * dt * frame.zoom / scale
+
     def in_place(values: np.ndarray, missing: float, dtype: type) -> np.ndarray:
-        values = values.astype(dtype)
+        values = values.astype(dtype, copy=False)
         values[riders] = missing
         if len(values) == len(valid):
             return values
@@ -42,9 +46,7 @@ def report(
         return rows
 
     def describe() -> tuple[dict[str, Any], Tracks]:
-        # What moves is judged in the caller's units, whatever size the scene was brought to.
-        least = MOVING_SPEED * dt * frame.zoom / scale
-        fast = np.einsum("ij,ij->i", motion.residual, motion.residual) >= least**2
+        flow, residual, fast = _flows(source.points, motion.residual, ego.matrix, frame.zoom, least)
         fast[riders] = False
         movers, object_id = np.flatnonzero(fast), np.zeros(len(fast), np.int32)
         points, velocities = source.points[movers], motion.residual[movers] @ ego.rotation / dt
@@ -57,12 +59,11 @@ def report(
         object_id[movers] = ids
         boxes = (_box(ids[r[0]], points[r], velocities[r], source.upright, frame) for r in rows_by_id(ids))
         return {
-            "residual_flow": in_place(motion.residual, np.nan, np.float32) / np.float32(frame.zoom),
+            "residual_flow": in_place(residual, np.nan, np.float32),
             "moving": in_place(object_id, False, bool),
             "object_id": in_place(object_id, -1, np.int32),
             "objects": tuple(boxes),
-            "flow": in_place(ego.flow(source.points) + motion.residual, np.nan, np.float32)
-            / np.float32(frame.zoom),
+            "flow": in_place(flow, np.nan, np.float32),
         }, after.advanced(ego, dt)
 
     (fields, tracks), (confidence, fit) = together(describe, lambda: judge(source, target, motion))
@@ -77,6 +78,21 @@ def report(
         deskewed=None if source.times is None else in_place(frame.outward(source.points), np.nan, np.float64),
     )
     return result, tracks
+
+
+@kernel
+def _flows(
+    points: Points, residual: Points, ego: Matrix, zoom: float, least: float
+) -> tuple[Points, Points, Bool[np.ndarray, "n"]]:
+    """The whole flow and the residual one in the caller's units, and where that reaches `least` metres."""
+    flow, own = np.empty((len(points), 3), np.float32), np.empty((len(points), 3), np.float32)
+    fast = np.empty(len(points), np.bool_)
+    for i in range(len(points)):
+        for a in range(3):
+            moved = ego[a, 0] * points[i, 0] + ego[a, 1] * points[i, 1] + ego[a, 2] * points[i, 2] + ego[a, 3]
+            flow[i, a], own[i, a] = (moved - points[i, a] + residual[i, a]) / zoom, residual[i, a] / zoom
+        fast[i] = residual[i, 0] ** 2 + residual[i, 1] ** 2 + residual[i, 2] ** 2 >= least**2
+    return flow, own, fast
 
 
 def _objects(source: Scan, movers: Rows, motion: SceneMotion) -> Int[np.ndarray, "movers"]:

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.kdtree import build_tree, query_tree
 from spflow_jax.geometry.matching import linearise
-from spflow_jax.geometry.rigid import Matrix
+from spflow_jax.geometry.rigid import Matrix, Points
 from spflow_jax.geometry.segments import Rows, members
 from spflow_jax.geometry.surfels import centres
 from spflow_jax.geometry.threads import together
@@ -17,6 +17,7 @@ from spflow_jax.methods.rigid.scene import STATIC
 from spflow_jax.methods.rigid.tracks import Track
 
 FEWEST_SURFELS = 4
+_SEEN, _APART = 4, 1.0  # Surfels that show a track in a segment, and metres a second between two things.
 _HEAD_HEIGHT = 2.2  # Metres. Most of what moves is lower.
 
 
@@ -31,6 +32,7 @@ class Candidates:
             lambda: self.smooth(self._seen_changing(reach)) > 0.4, self._errors
         )
         self.tracked = np.full(len(self.suspect) + 1, -1)  # The track that expects each surfel.
+        self.velocities = np.reshape([track.velocity for track in tracks], (-1, 3))
         for number, track in enumerate(tracks):
             self.tracked[query_tree(self.scene.source.surface.tree, track.points, 1, 0.4)] = number
 
@@ -74,10 +76,31 @@ class Candidates:
             odds -= 7 * mean(scene.source.heights[rows] > _HEAD_HEIGHT)
         wanted = sizes * mean((self.tracked[rows] >= 0) & static) >= 1 + np.minimum(0.3 * sizes, 4)
         odds[wanted | (sizes < FEWEST_SURFELS)] = 0
-        best = np.argsort(-odds, kind="stable")[: self.config.searches]
+        best = np.argsort(-odds, kind="stable")[
+            : max(self.config.searches, 2 * self.config.searches - 2 * wanted.sum())
+        ]
         wanted[best[odds[best] > 0]] = True
         rows, groups = rows[wanted[groups]], groups[wanted[groups]]
-        return sorted((rows[found] for found in members(groups, FEWEST_SURFELS)), key=len, reverse=True)
+        parts = (part for found in members(groups) for part in self._parts(rows[found]))
+        return sorted((part for part in parts if len(part) >= FEWEST_SURFELS), key=len, reverse=True)
+
+    def expected(self, rows: Rows) -> Points:
+        """The velocities of the tracks that expect some of the surfels."""
+        return self.velocities[sorted(set(self.tracked[rows].tolist()) - {-1})]
+
+    def _parts(self, rows: Rows) -> list[Rows]:
+        """A segment, cut up where tracks at different speeds have come to touch."""
+        known = rows[self.tracked[rows] >= 0]
+        counts = np.bincount(self.tracked[known], minlength=1)
+        if np.count_nonzero(counts >= _SEEN) < 2:
+            return [rows]
+        is_apart = (
+            np.linalg.norm(self.velocities[: len(counts)] - self.velocities[counts.argmax()], axis=1) > _APART
+        )
+        kinds = np.where(is_apart & (counts >= _SEEN), np.arange(len(counts)), counts.argmax())
+        points = self.scene.source.surface.points
+        nearest = query_tree(build_tree(points[known]), points[rows], 1, np.inf)[:, 0]
+        return [rows[part] for part in members(kinds[self.tracked[known[nearest]]])]
 
 
 @kernel

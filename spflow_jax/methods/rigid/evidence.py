@@ -61,14 +61,15 @@ def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"],
         distance=float(np.linalg.norm(sight)),
         height=height,
         width=np.hypot(along, across),
-        top=0.0 if source.heights is None else source.heights[rows].max(),
+        top=2.0 if source.heights is None else source.heights[rows].max(),
         expected=expected,
     )
 
 
-def is_promising(said: Testimony) -> bool:
-    """Whether a segment with this testimony might yet prove believable."""
-    return _odds_over_time(said) > -1
+def is_promising(said: Testimony, distance: float, expected: bool) -> bool:
+    """Whether a thing with this testimony, so far from the sensor, might yet prove believable."""
+    # Error in the poses moves all that is far away alike.
+    return length(said.velocity) > _POSE_ERROR * distance and _odds_over_time(said, expected) > -1
 
 
 def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: float) -> bool:
@@ -81,26 +82,22 @@ def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: flo
             return False
         shows = said.vacated > 0.1 + 0.3 * seen.hidden or (scene.repeats and _shows_in_its_shape(seen))
         return (shows and _pays(seen, said, label_cost)) or (scene.repeats and _shows_at_its_ends(seen))
-    # Error in the poses moves all that is far away alike. Nearby, many surfels make a small gain sure.
-    if length(said.velocity) < _POSE_ERROR * seen.distance:
-        return False
+    # Nearby, many surfels make a small gain sure.
     many = said.gain * min(seen.size / 20, 20) / (1 + (seen.distance / 20) ** 2)
-    return _odds_over_time(said) + _odds_of_its_shape(seen) + many + 3 * seen.expected > 0.5
-
-
-def _odds_over_time(said: Testimony) -> float:
-    """The log odds that a thing moves, by the further scans. What fits them by chance keeps to no path."""
-    return (
-        4.5 * said.gain
-        + 2.5 * (said.agreement + said.vacated - 1)
-        - 6 * said.refuted
-        - 13 * min(said.wander, 1)
+    return _odds_over_time(said, seen.expected) + _odds_of_its_shape(seen) + many > 0.5 + 0.125 * (
+        5 - len(scene.witnesses)
     )
+
+
+def _odds_over_time(said: Testimony, expected: bool) -> float:
+    """The log odds that a thing moves, by the further scans. What fits them by chance keeps to no path."""
+    support = 4.5 * min(said.gain, 0.5) + 2.5 * (said.agreement + said.vacated - 1) + 3 * expected
+    return support - 6 * said.refuted - 13 * min(said.wander, 1)
 
 
 def _odds_of_its_shape(seen: Evidence) -> float:
     """Against a part of something larger, a small thing high up, and a single row or column of rays."""
-    is_line, above = seen.height < 0.15 or seen.width < 0.3, min(max(seen.top - 2, 0), 3)
+    is_line, above = min(seen.height, seen.top / 2) < 0.15 or seen.width < 0.3, min(max(seen.top - 2, 0), 3)
     return -6 * seen.border / seen.size - 5 * above * 100 / (100 + seen.size) - 3 * is_line
 
 

@@ -42,21 +42,20 @@ class Labeller:
         leaving = (scene.labels[region] == STATIC) - float(label == STATIC)
         inertia = min(0.01, 5 / (1 + len(region)))  # What fits either way stays static.
         gains = saved + leaving * (self.config.free_space_weight * scene.vacated[region] - inertia) - 1e-3
-        taken = region[expand_label(self.graph, self.potts, scene.labels, label, region, gains)]
-        if not len(taken):
-            return taken
-
+        slots = np.flatnonzero(expand_label(self.graph, self.potts, scene.labels, label, region, gains))
+        # The gains only fall from here, so no other surfel can follow.
+        taken, gains, partners = region[slots], gains[slots], partners[slots]
         # Landing on a surface that another label already explains is no gain.
-        found = np.flatnonzero(partners < len(scene.reverse))
-        owners = scene.labels.take(scene.reverse[partners[found]], mode="clip")
-        explained = (1 - costs_without(scene.fit, scene.marked(taken), partners[found])) * (owners != label)
-        gains[found] -= np.maximum(saved[found], 0) * explained
-        if scene.on_wheels and not scene.is_lone:  # A post beside a van fits the van's flank for a moment.
-            joined = np.flatnonzero(scene.marked(taken)[region] & ~scene.marked(rows)[region])
+        owners = scene.labels.take(scene.reverse.take(partners, mode="clip"), mode="clip")
+        explained = (1 - costs_without(scene.fit, scene.marked(taken), partners)) * (owners != label)
+        gains -= np.maximum(saved[slots], 0) * explained
+        joined = np.flatnonzero(~scene.marked(rows)[taken])
+        if scene.on_wheels and not scene.is_lone and len(joined):
+            # A post beside a van fits the van's flank for a moment.
             surfels = scene.source.surface.surfels
-            way = departure(motion.matrix, scene.ego.matrix, surfels[rows, :3].mean(axis=0))
-            gains[joined] -= 0.5 * stays_behind(surfels[region[joined]], scene.sights, way / scene.dt)
-        return region[expand_label(self.graph, self.potts, scene.labels, label, region, gains)]
+            way = departure(motion.matrix, scene.ego.matrix, surfels[taken[joined], :3].mean(axis=0))
+            gains[joined] -= 0.5 * stays_behind(surfels[taken[joined]], scene.sights, way / scene.dt)
+        return taken[expand_label(self.graph, self.potts, scene.labels, label, taken, gains)]
 
     def regroup(self) -> None:
         """Fragments merge. Then each label fits its motion again and takes what it explains better."""

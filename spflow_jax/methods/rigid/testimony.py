@@ -16,7 +16,7 @@ from spflow_jax.geometry.matrices import Vector, compose, departure, invert, len
 from spflow_jax.geometry.rigid import Matrix
 from spflow_jax.geometry.surfels import RADIUS, Surfels, move_surfels
 from spflow_jax.geometry.voting import hough_votes
-from spflow_jax.geometry.voxels import spread
+from spflow_jax.geometry.voxels import draw
 from spflow_jax.methods.rigid.body import DRIVING, UNSEEN_COST, Body, Search, fit_body, prior
 from spflow_jax.methods.rigid.sight import SOURCE, TARGET, Fit, Sight
 
@@ -43,7 +43,10 @@ class Testimony(NamedTuple):
 @kernel
 def hear_witnesses(body: Body, sights: Sequence[Sight], fit: Fit, motion: Matrix) -> Testimony:
     """Follows a body with this motion to the target through the other witnesses, nearest in time first."""
-    source, target, slots = sights[SOURCE], sights[TARGET], spread(np.arange(len(body.rows)), 48)
+    source, target, weights = sights[SOURCE], sights[TARGET], np.empty(len(body.rows))
+    for i, row in enumerate(body.rows):  # A long flank fits anywhere along itself, except at its ends.
+        weights[i] = 1.0 + 4.0 * fit.vacated[row] * (len(body.rows) > 400)
+    slots = draw(weights, 48)[0]
     sample, vacated = take_surfels(body.surfels, slots), np.zeros(len(slots), np.bool_)
     path, noise = np.zeros((len(sights), 5)), 0.01 + 0.2 / len(body.rows) ** 0.5
     gain = span = agreement = refuted = 0.0
