@@ -73,7 +73,8 @@ def test_indoors_the_floor_is_the_ground_and_a_slow_walker_moves(real_data):
 
 
 @pytest.mark.parametrize(
-    "name", ["depth_camera", "rosette_six_lines", "walkers_at_20_hz", "keyframes_at_2_hz"]
+    "name",
+    ["depth_camera", "rosette_six_lines", "walkers_at_20_hz", "walkers_along_a_wall", "keyframes_at_2_hz"],
 )
 def test_other_sensors(real_data, name):
     case = np.load(real_data / f"hard/{name}.npz")

@@ -69,7 +69,7 @@ def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"],
 def is_promising(said: Testimony, distance: float, expected: bool) -> bool:
     """Whether a thing with this testimony, so far from the sensor, might yet prove believable."""
     # Error in the poses moves all that is far away alike.
-    return length(said.velocity) > _POSE_ERROR * distance and _odds_over_time(said, expected) > -1
+    return length(said.velocity) > _POSE_ERROR * distance and _odds_over_time(said, expected) > -1.5
 
 
 def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: float) -> bool:
@@ -84,9 +84,8 @@ def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: flo
         return (shows and _pays(seen, said, label_cost)) or (scene.repeats and _shows_at_its_ends(seen))
     # Nearby, many surfels make a small gain sure.
     many = said.gain * min(seen.size / 20, 20) / (1 + (seen.distance / 20) ** 2)
-    return _odds_over_time(said, seen.expected) + _odds_of_its_shape(seen) + many > 0.5 + 0.125 * (
-        5 - len(scene.witnesses)
-    )
+    odds = _odds_over_time(said, seen.expected) + _odds_of_its_shape(seen) + many
+    return odds > 1 - 0.125 * len(scene.witnesses)  # With fewer scans, more fits by chance.
 
 
 def _odds_over_time(said: Testimony, expected: bool) -> float:
@@ -98,7 +97,7 @@ def _odds_over_time(said: Testimony, expected: bool) -> float:
 def _odds_of_its_shape(seen: Evidence) -> float:
     """Against a part of something larger, a small thing high up, and a single row or column of rays."""
     is_line, above = min(seen.height, seen.top / 2) < 0.15 or seen.width < 0.3, min(max(seen.top - 2, 0), 3)
-    return -6 * seen.border / seen.size - 5 * above * 100 / (100 + seen.size) - 3 * is_line
+    return -4 * seen.border / seen.size - 5 * above * 100 / (100 + seen.size) - 3 * is_line
 
 
 def _pays(seen: Evidence, said: Testimony, label_cost: float) -> bool:
@@ -114,7 +113,7 @@ def _shows_in_its_shape(seen: Evidence) -> bool:
     """Whether a whole, well-fitting thing moves through its own surface. A wall only slides along itself."""
     gain = sum(seen.gains) / 2 / seen.size
     is_whole = (
-        seen.cost < 0.25 + 0.1 * gain and seen.border < 0.08 * seen.size and gain > 0.07 and seen.hidden < 0.6
+        seen.cost < 0.25 + 0.1 * gain and seen.border < 0.12 * seen.size and gain > 0.07 and seen.hidden < 0.6
     )
     is_clear = min(seen.gains) > 0.15 * seen.size and seen.hidden < 0.15 and seen.vague < 0.3
     # A pole that only one column of rays meets is met at another place each time.
@@ -124,4 +123,4 @@ def _shows_in_its_shape(seen: Evidence) -> bool:
 def _shows_at_its_ends(seen: Evidence) -> bool:
     """Whether the flank of a long vehicle slides along itself. A wall's ends only hide or leave the view."""
     has_ends = 25 + 0.01 * seen.size < seen.ends < 0.25 * seen.size and min(seen.gains) > 0.4 * seen.ends
-    return has_ends and seen.border < 0.05 * seen.size and seen.hidden + seen.unseen < 0.1
+    return has_ends and seen.border < 0.07 * seen.size and seen.hidden + seen.unseen < 0.1

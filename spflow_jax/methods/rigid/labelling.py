@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float
 
 from spflow_jax.geometry.cuts import expand_label
 from spflow_jax.geometry.kdtree import rows_around
-from spflow_jax.geometry.matrices import departure
+from spflow_jax.geometry.matrices import departure, length
 from spflow_jax.geometry.outline import is_outside
 from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import Rows, diffuse
@@ -15,8 +15,9 @@ from spflow_jax.methods.rigid.config import RigidConfig
 from spflow_jax.methods.rigid.motions import polish
 from spflow_jax.methods.rigid.scene import STATIC, Scene
 from spflow_jax.methods.rigid.sight import costs_without
-from spflow_jax.methods.rigid.testimony import stays_behind
+from spflow_jax.methods.rigid.testimony import WALKING, stays_behind
 
+_FITS = 0.1  # Lower costs count alike: the same rays meet a sliding flank at the same places.
 _MARGIN = 1.5  # Metres around an object in which other surfels may join it.
 
 
@@ -25,7 +26,7 @@ class Labeller:
 
     def __init__(self, scene: Scene, config: RigidConfig) -> None:
         self.scene, self.config, self.graph = scene, config, scene.source.graph
-        self.potts = config.potts_weight / (1 + (self.graph.lengths / 0.3) ** 2)
+        self.potts = config.potts_weight / (1 + (self.graph.lengths / 0.5) ** 2)
 
     def smooth(self, values: Float[np.ndarray, "surfels"], steps: int = 2) -> Float[np.ndarray, "surfels"]:
         """The values, averaged along the graph."""
@@ -40,7 +41,11 @@ class Labeller:
         moved, costs, partners = scene.land(region, motion)
         saved = self._in_view(scene.costs[region], scene.landed[region]) - self._in_view(costs, moved)
         leaving = (scene.labels[region] == STATIC) - float(label == STATIC)
-        inertia = min(0.01, 5 / (1 + len(region)))  # What fits either way stays static.
+        surfels = scene.source.surface.surfels
+        velocity = departure(motion.matrix, scene.ego.matrix, surfels[rows[len(rows) // 2], :3]) / scene.dt
+        # What fits either way stays static, unless it is a lorry's flank. Beside a walker, it is a wall.
+        is_walking = scene.on_wheels and length(velocity) < WALKING
+        inertia = 0.01 if is_walking else min(0.01, 5 / (1 + len(region)))
         gains = saved + leaving * (self.config.free_space_weight * scene.vacated[region] - inertia) - 1e-3
         slots = np.flatnonzero(expand_label(self.graph, self.potts, scene.labels, label, region, gains))
         # The gains only fall from here, so no other surfel can follow.
@@ -52,9 +57,7 @@ class Labeller:
         joined = np.flatnonzero(~scene.marked(rows)[taken])
         if scene.on_wheels and not scene.is_lone and len(joined):
             # A post beside a van fits the van's flank for a moment.
-            surfels = scene.source.surface.surfels
-            way = departure(motion.matrix, scene.ego.matrix, surfels[taken[joined], :3].mean(axis=0))
-            gains[joined] -= 0.5 * stays_behind(surfels[taken[joined]], scene.sights, way / scene.dt)
+            gains[joined] -= 0.5 * stays_behind(surfels[taken[joined]], scene.sights, velocity)
         return taken[expand_label(self.graph, self.potts, scene.labels, label, taken, gains)]
 
     def regroup(self) -> None:
@@ -90,4 +93,5 @@ class Labeller:
         return rows_around(surface.tree, surface.points[rows], _MARGIN)
 
     def _in_view(self, costs: Float[np.ndarray, "n"], landed: Surfels) -> Float[np.ndarray, "n"]:
-        return np.minimum(costs, np.where(is_outside(self.scene.target.outline, landed), UNSEEN_COST, 1))
+        most = np.where(is_outside(self.scene.target.outline, landed), UNSEEN_COST, 1)
+        return np.clip(costs, _FITS * self.scene.on_wheels, most)

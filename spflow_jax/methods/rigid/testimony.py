@@ -25,7 +25,7 @@ Path = Float[np.ndarray, "places 5"]  # Each row is a time, a place and a weight
 
 _SCALES = np.repeat([0.2, 0.1, 0.03], 2)
 _ACCELERATION = 2.0  # Metres a second squared, typically.
-_WALKING = 2.5  # Metres a second, at most.
+WALKING = 2.5  # Metres a second, at most.
 
 
 class Testimony(NamedTuple):
@@ -125,7 +125,7 @@ def _follow(body: Body, sample: Surfels, source: Sight, sight: Sight, fit: Fit, 
     for a in range(3, 6):
         search.stiffness[a, a] += 1 / (0.1 + when) ** 2
     unexplained = Fit(fit.costs, fit.vacated, fit.target_costs[:0], fit.reverse[:0])  # Only the target is.
-    start, reach = compose(sight.ego, shift_by(travel)), _WALKING * when
+    start, reach = compose(sight.ego, shift_by(travel)), WALKING * when
     motion = fit_body(body, sight, unexplained, start, start, search)[0]
     cost = _costs(sample, sight, motion).mean() if when > 0.25 and length(travel) < reach else 0.0
     if cost > 0.1:
