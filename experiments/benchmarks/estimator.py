@@ -86,16 +86,18 @@ def _results(path: Path, use: str) -> Iterator[FlowEstimate]:
     return (estimate(first[0], second[0], dt=second[1] - first[1]) for first, second in pairwise(scans))
 
 
+def score_logs(logs: Path, use: str) -> dict[str, float]:
+    tally = ObjectTally()
+    for path in find_logs(logs).values():
+        tally.last_ids = {}
+        for scan, result in zip(open_log(path), _results(path, use), strict=False):
+            if (file := path / "truth" / f"{scan.name}.npz").exists():
+                tally.add(result, scan.read().points, dict(np.load(file)))
+    return tally.figures()
+
+
 def accuracy(logs: Path, uses: list[str]) -> None:
-    figures = {}
-    for use in uses:
-        tally = ObjectTally()
-        for path in find_logs(logs).values():
-            tally.last_ids = {}
-            for scan, result in zip(open_log(path), _results(path, use), strict=False):
-                if (file := path / "truth" / f"{scan.name}.npz").exists():
-                    tally.add(result, scan.read().points, dict(np.load(file)))
-        figures[use] = tally.figures()
+    figures = {use: score_logs(logs, use) for use in uses}
     print_table(
         ("", *uses), ([name, *(f"{figures[use][name]:.3f}" for use in uses)] for name in figures[uses[0]])
     )

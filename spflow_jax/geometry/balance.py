@@ -12,6 +12,7 @@ from spflow_jax.geometry.surfels import Surfels
 from spflow_jax.geometry.voxels import draw
 
 _VAGUE_WEIGHT = 0.2
+_MANY, _LONG, _END = 400, 6.0, 0.3  # Surfels and metres of more than a car, and the metres of an end.
 
 
 @kernel
@@ -30,6 +31,27 @@ def balanced(surfels: Surfels, weights: Float[np.ndarray, "n"]) -> Float[np.ndar
         products = (xz * yz - xy * zz) * x * y + (xy * yz - xz * yy) * x * z + (xy * xz - xx * yz) * y * z
         shared[i] = weights[i] * (squares + 2 * products)
     return shared
+
+
+@kernel
+def favour_ends(surfels: Surfels, weights: Float[np.ndarray, "n"]) -> None:
+    """Gives the ends of a long thing a third of the weight. From the side, it shows no other face."""
+    if len(surfels) < _MANY:
+        return
+    axis, middle, longest = 0, 0.0, 0.0
+    for a in range(3):
+        low, high = np.inf, -np.inf
+        for i in range(len(surfels)):
+            low, high = min(low, surfels[i, a]), max(high, surfels[i, a])
+        if high - low > longest:
+            axis, middle, longest = a, (low + high) / 2, high - low
+    is_end, total, ends = np.empty(len(surfels), np.bool_), 0.0, 1e-30
+    for i in range(len(surfels)):
+        is_end[i] = longest > _LONG and abs(surfels[i, axis] - middle) > longest / 2 - _END
+        total, ends = total + weights[i], ends + weights[i] * is_end[i]
+    for i in range(len(surfels)):
+        if is_end[i]:
+            weights[i] *= max(0.5 * total / ends, 1.0)
 
 
 @kernel
@@ -54,7 +76,9 @@ def balanced_sample(
     for i in range(len(rows)):
         weights[i] = _VAGUE_WEIGHT if vague[rows[i]] else 1.0
     if balance:
-        weights = balanced(take_surfels(surfels, rows), weights)
+        own = take_surfels(surfels, rows)
+        weights = balanced(own, weights)
+        favour_ends(own, weights)
     slots, shares = draw(weights, most) if len(rows) > most else (np.arange(len(rows)), weights)
     picked, scale = np.empty(len(slots), np.int64), len(rows) / shares.sum()
     for i in range(len(slots)):

@@ -41,9 +41,8 @@ def _key(point: tuple[float, float, float, int], query: tuple[float, float, floa
 
 
 def _search_for(k: int) -> Search:
-    """`query_tree` for a k that the compiler knows."""
+    """`query_tree` within a finite radius, for a k that the compiler knows."""
 
-    @kernel
     def search(tree: Tree, queries: Float[np.ndarray, "q 3+"], radius: float) -> Int[np.ndarray, "q k"]:
         columns, rows, boxes, spans = tree
         found, lanes = np.empty((len(queries), k), np.int64), np.empty((_BEST + k) * _LANES)
@@ -103,7 +102,8 @@ def _search_for(k: int) -> Search:
                     found[first + i, slot] = row if best < nobody else len(rows)
         return found
 
-    return search
+    search.__qualname__ = f"nearest_{k}"  # numba names its symbols and cache files by this.
+    return kernel(search)
 
 
 nearest_one, nearest_ten = _search_for(1), _search_for(10)

@@ -17,17 +17,18 @@ _HALF_CONFIDENT = 0.3  # Metres of expected error.
 
 def judge(source: Scan, target: Scan, motion: SceneMotion) -> tuple[Float[np.ndarray, "surfels"], float]:
     """Each source surfel's confidence, and the whole scene's fit, all from 0 to 1."""
-    landed = move_surfels(source.surface.surfels, motion.ego.matrix)
     shifts = voxel_means(motion.residual, source.voxels)
-    landed[: len(shifts), :3] += shifts
+    landed, travel = move_surfels(source.surface.surfels, motion.ego.matrix), np.zeros(len(source.areas))
+    moved = np.flatnonzero(shifts[:, 0] ** 2 + shifts[:, 1] ** 2 + shifts[:, 2] ** 2)
+    landed[moved, :3] += shifts[moved]
+    travel[moved] = np.linalg.norm(shifts[moved], axis=1)
     costs = 1 - _scores(landed, target, 0.0) if motion.costs is None else motion.costs
     links, places = np.ones_like(source.graph.lengths), centres(landed)
     misfit = diffuse(source.graph, links, costs, 2)
     in_free_space = diffuse(
         source.graph, links, target.saw_through(places, RigidTransform.identity()) * 1.0, 1
     )
-    offsets, travel = source.surface.points - source.sensor, np.zeros(len(costs))
-    travel[: len(shifts)] = np.sqrt(np.einsum("ij,ij->i", shifts, shifts))
+    offsets = source.surface.points - source.sensor
     # The error to expect, in metres: of the ego motion, of an object's own, and of a wrong label.
     error = 2e-4 * np.sqrt(np.einsum("ij,ij->i", offsets, offsets)) + 0.06 * travel * (1 + 3 * misfit)
     error += 0.2 * misfit**2 + 0.3 * in_free_space

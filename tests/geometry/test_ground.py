@@ -8,12 +8,12 @@ from spflow_jax.data.synthetic import render_scene
 from spflow_jax.geometry.ground import find_ground
 
 
-@pytest.mark.parametrize("beams", [16, 32, 64, 128])
-def test_the_road_is_found_whichever_way_is_up(beams):
+@pytest.mark.parametrize(("beams", "turn"), [(16, 12), (16, 14), (16, 16), (32, 32), (64, 64), (128, 128)])
+def test_the_road_is_found_whichever_way_is_up(beams, turn):
     scene = render_scene(beams, "street", 10**6, whole=True, beams=beams)
     points = scene.pair.source.points
     height = points[:, 2] - np.median(points[scene.ground, 2])
-    found = find_ground(Rotation.random(rng=beams).apply(points) + 4e6)
+    found = find_ground(Rotation.random(rng=turn).apply(points) + 4e6)
     assert found[scene.ground & (np.abs(height) < 0.1)].mean() > 0.9
     gaps = KDTree(points[scene.ground]).query(points)[0]  # Banks rise above the road, and are ground too.
     assert found[(gaps > 0.5) & (height > 0.5)].mean() < 0.01

@@ -3,9 +3,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from boxes import CAR, GROUND, WALKER, Box, error, scan, street, true_flow
+from boxes import CAR, GROUND, LORRY, WALKER, Box, error, scan, street, true_flow
 
 from spflow_jax import SpflowError, Stream, estimate
+from spflow_jax.data.synthetic import generate_log
 from spflow_jax.logs.stream import track_log
 
 SPEED = 5.0
@@ -147,3 +148,27 @@ def test_an_unrelated_scan_spoils_only_its_own_pairs(town):
     for index in (2, 5):
         assert error(results[index].flow, true_flow(sweeps[index], 0.1, SPEED)) < 0.01
         assert ids_of(sweeps[0].box.max() - 1, [sweeps[index]], [results[index]])[0]
+
+
+def test_cars_that_touch_in_passing_keep_their_speeds():
+    times = np.arange(12) / 10
+    cars = [Box((8, 1.1, 0), CAR, (10, 0, 0)), Box((15, -1.1, 0), CAR, (6.5, 0, 0))]
+    sweeps = drive([*street(), *cars], times)
+    for sweep, (result, _) in zip(sweeps, stored(sweeps, times), strict=False):
+        for back, car in enumerate(reversed(cars)):
+            rows = (sweep.box == sweep.box.max() - back) & ~result.ground
+            assert np.median(result.velocity[rows, 0]) == pytest.approx(car.velocity[0], abs=0.3)
+
+
+def test_the_whole_flank_of_a_passing_lorry_moves():
+    times = np.arange(6) / 10
+    sweeps = drive([*street(), Box((0, 6, 0), LORRY, (3, 0, 0))], times, 0)
+    for sweep, (result, _) in zip(sweeps, stored(sweeps, times), strict=False):
+        assert result.moving[sweep.velocity.any(axis=1) & ~result.ground].mean() > 0.9
+
+
+@pytest.mark.parametrize("seed", [13, 26])
+def test_clutter_and_reflections_make_few_movers(seed):
+    sweeps = list(generate_log(seed, 8, rate=5, beams=40, columns=1200, still=True, untidy=True))
+    results = track_log((sweep.cloud, sweep.time, None) for sweep in sweeps)
+    assert sum(len(result.objects) for result, _ in results) <= 7

@@ -69,16 +69,17 @@ class Candidates:
         def mean(values: np.ndarray) -> Float[np.ndarray, "groups"]:
             return np.bincount(groups, values) / sizes
 
+        # The log odds that each moves.
         pull = _pulls(self.errors, rows[static], groups[static], sizes, scene.target.upright.matrix)
         odds = 3.5 * mean(scene.vacated[rows] & static) ** 0.5 + 7 * pull + 3 * mean(scene.costs[rows])
-        odds += 0.4 * np.log(sizes) - (3 if scene.on_wheels else 1.5)
+        odds += 0.4 * np.log(np.minimum(sizes, 300)) - (3 if scene.on_wheels else 1.5)
         if scene.on_wheels and scene.source.heights is not None:  # Treetops sway, but go nowhere.
             odds -= 7 * mean(scene.source.heights[rows] > _HEAD_HEIGHT)
         wanted = sizes * mean((self.tracked[rows] >= 0) & static) >= 1 + np.minimum(0.3 * sizes, 4)
         odds[wanted | (sizes < FEWEST_SURFELS)] = 0
-        best = np.argsort(-odds, kind="stable")[
-            : max(self.config.searches, 2 * self.config.searches - 2 * wanted.sum())
-        ]
+        # Until there are tracks, the movers are among the unknown, so more of those get a turn.
+        most = max(self.config.searches, 2 * (self.config.searches - wanted.sum()))
+        best = np.argsort(-odds, kind="stable")[:most]
         wanted[best[odds[best] > 0]] = True
         rows, groups = rows[wanted[groups]], groups[wanted[groups]]
         parts = (part for found in members(groups) for part in self._parts(rows[found]))
@@ -94,10 +95,8 @@ class Candidates:
         counts = np.bincount(self.tracked[known], minlength=1)
         if np.count_nonzero(counts >= _SEEN) < 2:
             return [rows]
-        is_apart = (
-            np.linalg.norm(self.velocities[: len(counts)] - self.velocities[counts.argmax()], axis=1) > _APART
-        )
-        kinds = np.where(is_apart & (counts >= _SEEN), np.arange(len(counts)), counts.argmax())
+        gaps = np.linalg.norm(self.velocities[: len(counts)] - self.velocities[counts.argmax()], axis=1)
+        kinds = np.where((gaps > _APART) & (counts >= _SEEN), np.arange(len(counts)), counts.argmax())
         points = self.scene.source.surface.points
         nearest = query_tree(build_tree(points[known]), points[rows], 1, np.inf)[:, 0]
         return [rows[part] for part in members(kinds[self.tracked[known[nearest]]])]
@@ -118,25 +117,15 @@ def _pulls(
     sums = np.zeros((len(sizes), 5))
     for i, row in enumerate(rows):
         for part in range(2):
-            a, b, c, error, weight = (
-                errors[row, part, 0],
-                errors[row, part, 1],
-                errors[row, part, 2],
-                errors[row, part, 3],
-                errors[row, part, 4],
-            )
+            a, b, c = errors[row, part, 0], errors[row, part, 1], errors[row, part, 2]
+            error, weight = errors[row, part, 3], errors[row, part, 4]
             x = upright[0, 0] * a + upright[0, 1] * b + upright[0, 2] * c
             y = upright[1, 0] * a + upright[1, 1] * b + upright[1, 2] * c
             for column, term in enumerate((x * x, x * y, y * y, x * error, y * error)):
                 sums[groups[i], column] += weight * term
     pulls = np.empty(len(sizes))
     for i, size in enumerate(sizes):
-        xx, xy, yy, x, y = (
-            sums[i, 0] + 5 + 0.3 * size,
-            sums[i, 1],
-            sums[i, 2] + 5 + 0.3 * size,
-            sums[i, 3],
-            sums[i, 4],
-        )
+        damping = 5 + 0.3 * size  # Keeps the step within the reach of the linearisation.
+        xx, xy, yy, x, y = sums[i, 0] + damping, sums[i, 1], sums[i, 2] + damping, sums[i, 3], sums[i, 4]
         pulls[i] = np.sqrt((yy * x * x - 2 * xy * x * y + xx * y * y) / (xx * yy - xy * xy) / size)
     return pulls

@@ -94,21 +94,21 @@ def prepare_scan(
     )
     kept, rows, standing, heights = downsampled
     voxels, ground = rows[voxels], np.arange(len(kept)) >= standing
-    surface = fit_surface(kept, up if is_level else None)
+    surface, (areas, relief) = together(
+        lambda: fit_surface(kept, up if is_level else None),
+        lambda: (area_weights(kept), np.zeros(0) if view is None else view.relief(kept)),
+    )
     surface.surfels[standing:, RADIUS] = np.inf  # The ground goes on between the rings that show it.
     if up is not None and level is None:
         up = along_walls(surface, up)
     upright = upright_rotation(up)
-    areas, outline = together(
-        lambda: area_weights(kept), lambda: find_outline(kept, None if up is None else upright)
-    )
+    outline = find_outline(kept, None if up is None else upright)
     weights, specks = areas, np.zeros(len(kept), bool)
     if view is not None:
         offsets = view.sensor.apply(kept)
         ranges = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
         # Snow and dust return single points, where a pole or a wire returns a row of them.
         single = np.bincount(voxels, minlength=len(kept)) <= 2
-        relief = view.relief(kept)
         specks = single & (surface.spacing > np.maximum(0.2, 0.025 * ranges)) & (relief > 0)
         # Beside a much nearer return lies a shadow's edge or a grazed wall, which travel with the sensor.
         is_grazed = ~ground & (relief < -0.5 - 0.03 * ranges)

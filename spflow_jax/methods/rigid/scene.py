@@ -14,7 +14,7 @@ from spflow_jax.geometry.matching import MATCH_RADIUS, match
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Rows, members
 from spflow_jax.geometry.surfels import Surfels, centres, move_surfels
-from spflow_jax.geometry.threads import together
+from spflow_jax.geometry.threads import map_together, together
 from spflow_jax.methods.rigid.body import Body, make_body
 from spflow_jax.methods.rigid.scan import Scan
 from spflow_jax.methods.rigid.sight import Fit, Witness, costs_without, list_sights, sight_of
@@ -47,7 +47,8 @@ class Scene:
         self.is_blind = source.view is None or self.target.view is None
         self.is_lone = self.is_blind or len(witnesses) == 1  # No further scan's free space can help.
         self.labels = np.full(len(source.areas), STATIC)
-        self.vacated = together(self.rematch, self._find_vacated)[1]
+        self.rematch()
+        self.vacated = self._find_vacated()
         # A scanner that draws new lines each time leaves most of even a static scene unmatched.
         self.repeats = self.is_blind or self.costs @ (source.areas * source.non_ground) <= 0.5 * (
             source.areas @ source.non_ground
@@ -55,9 +56,11 @@ class Scene:
 
     def _find_vacated(self) -> Bool[np.ndarray, "surfels"]:
         """The surfels whose place some other scan saw through."""
-        points = self.source.surface.points
-        seen = [scan.saw_through(points, motion) for scan, _, motion in self.witnesses]
-        return np.logical_or.reduce(seen) & self.source.non_ground
+        rows, vacated = np.flatnonzero(self.source.non_ground), np.zeros(len(self.labels), bool)
+        points = self.source.surface.points.take(rows, axis=0)
+        seen = map_together(lambda other: other.scan.saw_through(points, other.ego), self.witnesses)
+        vacated[rows] = np.logical_or.reduce(seen)
+        return vacated
 
     @property
     def ego(self) -> RigidTransform:

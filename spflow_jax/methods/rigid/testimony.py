@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from spflow_jax.geometry.alignment import eliminate
-from spflow_jax.geometry.balance import take_surfels
+from spflow_jax.geometry.balance import favour_ends, take_surfels
 from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.free_space import clearance, saw_through
 from spflow_jax.geometry.kdtree import rows_around
@@ -43,9 +43,8 @@ class Testimony(NamedTuple):
 @kernel
 def hear_witnesses(body: Body, sights: Sequence[Sight], fit: Fit, motion: Matrix) -> Testimony:
     """Follows a body with this motion to the target through the other witnesses, nearest in time first."""
-    source, target, weights = sights[SOURCE], sights[TARGET], np.empty(len(body.rows))
-    for i, row in enumerate(body.rows):  # A long flank fits anywhere along itself, except at its ends.
-        weights[i] = 1.0 + 4.0 * fit.vacated[row] * (len(body.rows) > 400)
+    source, target, weights = sights[SOURCE], sights[TARGET], np.ones(len(body.rows))
+    favour_ends(body.surfels, weights)
     slots = draw(weights, 48)[0]
     sample, vacated = take_surfels(body.surfels, slots), np.zeros(len(slots), np.bool_)
     path, noise = np.zeros((len(sights), 5)), 0.01 + 0.2 / len(body.rows) ** 0.5
