@@ -12,6 +12,8 @@ from spflow_jax.geometry.matrices import invert
 from spflow_jax.geometry.rigid import Matrix, Points
 from spflow_jax.geometry.surfels import Surfels, move_surfels
 
+Stiffness = Float[np.ndarray, "6 6"]
+
 _SETTLED = 1e-3  # Metres that a step must move the body for another to follow.
 _SAME_PARTNERS = 0.015  # Metres that the body may move before they are searched again.
 
@@ -32,7 +34,7 @@ def align(
     other_costs: Float[np.ndarray, "m"],
     start: Matrix,
     expected: Matrix,
-    stiffness: Float[np.ndarray, "6 6"],
+    stiffness: Stiffness,
     scales: Float[np.ndarray, "steps"],
 ) -> tuple[Matrix, float, float]:
     """The motion near `start` with the least cost: that motion, its cost, and what it saves in the target.

@@ -18,6 +18,7 @@ _FAR_SLOPE = 0.04  # Where no ground shows in between.
 _BESIDE = 1.5  # Bare ground this near shows how high the ground is.
 _COVERED = 12  # Points in a cell: more than one scan line leaves there.
 _WIDE = 30  # Cells: more than the roof of a car covers.
+_CEILING = 0.2  # The share of a cloud at its very top, at least.
 Grid = Float[np.ndarray, "rows columns"]
 
 
@@ -76,8 +77,11 @@ def ground_heights(points: Points) -> tuple[Float[np.ndarray, "n"], Bool[np.ndar
         # Mere tufts mean that the ground was cut away, unless the sensor looks up at a ceiling.
         if np.median(above) < _HEADROOM:
             return above, np.zeros(len(points), bool)
-        above = points[:, 2].copy()  # A floor is flat.
-        return above, (above < THICKNESS / 2) & ~_feet(above, cells, spots, rows * columns)
+        level = points[:, 2].copy()
+        if (
+            level > np.quantile(level, 0.95) - 2 * THICKNESS
+        ).mean() > _CEILING:  # Under that, a floor is flat.
+            return level, (level < THICKNESS / 2) & ~_feet(level, cells, spots, rows * columns)
     # Under or beside something that stands, low points are ground only if bare ground shows close by.
     thickness = np.where(flat, THICKNESS, np.where(distance <= _BESIDE, THICKNESS / 2, -np.inf))
     ground = above < thickness.ravel()[cells]

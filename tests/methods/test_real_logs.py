@@ -10,7 +10,7 @@ from spflow_jax.logs.stream import track_log
 def test_stored_logs_reach_their_figures(real_data):
     figures = score_logs(real_data / "logs", "stored")
     assert figures["Normalised"] < 0.095 and figures["Vehicles"] < 0.066
-    assert figures["Vehicles found"] > 0.965 and figures["Pedestrians found"] > 0.85
+    assert figures["Vehicles found"] > 0.97 and figures["Pedestrians found"] > 0.85
     assert figures["False movers"] < 0.02 and figures["Id changes"] < 0.005
 
 
@@ -20,6 +20,13 @@ def test_a_stream_finds_a_car_as_it_sets_off(real_data):
     for index, car in ((38, 29), (43, 6)):
         truth = np.load(log / f"truth/{index:06d}.npz")
         assert results[index].moving[truth["instance"] == car].mean() > 0.9
+
+
+def test_error_in_the_poses_gives_far_walls_no_motion(real_data):
+    files = sorted((real_data / "logs/kitti_0005/scans").iterdir())[54:68]
+    for file, (result, _) in zip(files, track_log((file, None, None) for file in files), strict=False):
+        is_far = np.linalg.norm(read_cloud(file).points, axis=1) > 30
+        assert np.count_nonzero(result.velocity[is_far & ~result.moving].any(axis=1)) < 500
 
 
 def test_a_stored_log_finds_a_slow_walker_indoors_and_the_floor(real_data):

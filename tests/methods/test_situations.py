@@ -5,7 +5,7 @@ import pytest
 from boxes import CAR, GROUND, LORRY, WALKER, Box, error, scan, street, true_flow
 from scipy.spatial.transform import Rotation
 
-from spflow_jax import Cloud, estimate
+from spflow_jax import Cloud, RigidConfig, estimate
 from spflow_jax.data.synthetic import generate_log
 
 SPEED = 10.0
@@ -67,6 +67,12 @@ def test_cars_side_by_side_at_one_speed_are_two_objects():
         result.object_id[(source.box == box) & result.moving] for box in np.unique(source.box)[-2:]
     )
     assert np.bincount(first).argmax() != np.bincount(second).argmax()
+
+
+def test_a_pair_finds_more_movers_than_a_pass_has_searches():
+    people = [Box((7 * np.cos(a), 7 * np.sin(a), 0), WALKER, (3, 0, 0)) for a in np.arange(8) * np.pi / 4]
+    source, target = pair([*street(), *people], speed=0)
+    assert len(estimate(source.points, target.points, config=RigidConfig(searches=3)).objects) == 8
 
 
 def test_lorries_that_keep_pace_are_not_the_static_scene():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from spflow_jax.geometry.alignment import Side, align
+from spflow_jax.geometry.alignment import Side, Stiffness, align
 from spflow_jax.geometry.balance import balanced_sample, take_surfels
 from spflow_jax.geometry.compiled import kernel
 from spflow_jax.geometry.free_space import clearance
@@ -15,8 +15,6 @@ from spflow_jax.geometry.rigid import Matrix
 from spflow_jax.geometry.segments import Rows
 from spflow_jax.geometry.surfels import Surfels, centres, move_surfels
 from spflow_jax.methods.rigid.sight import Fit, Sight, costs_without
-
-Stiffness = Float[np.ndarray, "6 6"]
 
 UNSEEN_COST = 0.35  # A surfel that is hidden or leaves the view is neither explained nor refuted.
 _TRAVEL_SPEED = (

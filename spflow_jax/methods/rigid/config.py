@@ -13,7 +13,7 @@ class RigidConfig:
     sensor_speed: float = 50.0
     window: float = 0.5  # How far before and after a pair other scans of a log are consulted.
     memory: float = 1.0  # How long an unseen object keeps its id.
-    searches: int = 20  # The most segments searched in one pass, besides those that tracks expect.
+    searches: int = 20  # Segments in a pass, besides those that tracks expect. Twice that without tracks.
     segment_gap: float = 0.5  # Surfels this near belong to one segment.
     potts_weight: float = 0.3  # The cost of giving two touching surfels different motions.
     label_cost: float = 3.0  # The least cost of one more moving object.

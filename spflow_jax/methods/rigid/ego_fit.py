@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from spflow_jax.geometry.alignment import Side, align
+from spflow_jax.geometry.alignment import Side, Stiffness, align
 from spflow_jax.geometry.matching import match
 from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.surfels import ACROSS, RADIUS, move_surfels
@@ -15,7 +15,6 @@ from spflow_jax.geometry.voxels import draw
 from spflow_jax.methods.rigid.scan import Scan
 
 Weights = Float[np.ndarray, "surfels"]
-Stiffness = Float[np.ndarray, "6 6"]
 
 SEARCH_SCALES = np.repeat([0.6, 0.3, 0.15, 0.05], 4)
 FINAL_SCALES = np.repeat([0.15, 0.05, 0.0], [2, 3, 6])

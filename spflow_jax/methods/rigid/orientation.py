@@ -3,14 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from spflow_jax.geometry.levelling import level_frame
+from spflow_jax.geometry.matrices import Vector
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.surfels import Surface
 from spflow_jax.geometry.voxels import voxel_downsample
-
-Vector = Float[np.ndarray, "3"]
 
 _FLATNESS = 0.35  # A scene whose height is under this share of its width has a vertical.
 

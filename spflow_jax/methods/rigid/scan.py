@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from spflow_jax.geometry.balance import balanced
 from spflow_jax.geometry.free_space import BLIND, RangeImage, clearance, saw_through
 from spflow_jax.geometry.ground import ground_heights
+from spflow_jax.geometry.matrices import Vector
 from spflow_jax.geometry.outline import Outline, find_outline
 from spflow_jax.geometry.rigid import Points, RigidTransform
 from spflow_jax.geometry.segments import Graph, components, link_surfels
@@ -17,7 +18,7 @@ from spflow_jax.geometry.surfels import RADIUS, Surface, fit_surface
 from spflow_jax.geometry.threads import together
 from spflow_jax.geometry.voxels import area_weights, crowded, voxel_downsample
 from spflow_jax.methods.rigid.config import RigidConfig
-from spflow_jax.methods.rigid.orientation import Vector, along_walls, orient, upright_rotation
+from spflow_jax.methods.rigid.orientation import along_walls, orient, upright_rotation
 from spflow_jax.methods.rigid.viewpoint import find_view
 
 _TALL = 2.5
