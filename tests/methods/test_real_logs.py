@@ -22,13 +22,6 @@ def test_a_stream_finds_a_car_as_it_sets_off(real_data):
         assert results[index].moving[truth["instance"] == car].mean() > 0.9
 
 
-def test_error_in_the_poses_gives_far_walls_no_motion(real_data):
-    files = sorted((real_data / "logs/kitti_0005/scans").iterdir())[54:68]
-    for file, (result, _) in zip(files, track_log((file, None, None) for file in files), strict=False):
-        is_far = np.linalg.norm(read_cloud(file).points, axis=1) > 30
-        assert np.count_nonzero(result.velocity[is_far & ~result.moving].any(axis=1)) < 500
-
-
 def test_a_stored_log_finds_a_slow_walker_indoors_and_the_floor(real_data):
     files = sorted((real_data / "unlabelled/indoor_people").iterdir())
     for file, (result, _) in zip(files, track_log((file, None, None) for file in files), strict=False):

@@ -59,6 +59,13 @@ def test_a_walker_beside_a_wall_moves_and_the_wall_does_not():
     assert_right(estimate(source.points, target.points), source)
 
 
+@pytest.mark.parametrize("length", [8, 12, 20])
+def test_people_do_not_take_the_wall_along_that_they_pass(length):
+    people = [Box((x, 3.3, 0), WALKER, (1.5, 0, 0)) for x in (3, 5, 7)]
+    source, target = pair([*street(), Box((5, 4, 0), (length, 0.4, 2)), *people], speed=0)
+    assert_right(estimate(source.points, target.points), source, speed=0)
+
+
 def test_cars_side_by_side_at_one_speed_are_two_objects():
     cars = [Box((9, 1.2, 0), CAR, (14, 0, 0)), Box((10, -1.5, 0), CAR, (14, 0, 0))]
     source, target = pair([*street(), *cars])

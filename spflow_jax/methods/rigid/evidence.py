@@ -5,13 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from spflow_jax.geometry.matrices import length
 from spflow_jax.geometry.outline import is_outside
 from spflow_jax.geometry.segments import border_weight
 from spflow_jax.methods.rigid.scene import Move, Scene
 from spflow_jax.methods.rigid.testimony import Testimony
-
-_POSE_ERROR = 0.012  # Radians a second.
 
 
 class Evidence(NamedTuple):
@@ -66,10 +63,9 @@ def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"],
     )
 
 
-def is_promising(said: Testimony, distance: float, expected: bool) -> bool:
-    """Whether a thing with this testimony, so far from the sensor, might yet prove believable."""
-    # Error in the poses moves all that is far away alike.
-    return length(said.velocity) > _POSE_ERROR * distance and _odds_over_time(said, expected) > -1.5
+def is_promising(said: Testimony, expected: bool) -> bool:
+    """Whether a thing with this testimony might yet prove believable."""
+    return _odds_over_time(said, expected) > -1.5
 
 
 def is_believable(scene: Scene, seen: Evidence, said: Testimony, label_cost: float) -> bool:

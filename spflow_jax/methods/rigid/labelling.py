@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float
 
 from spflow_jax.geometry.cuts import expand_label
 from spflow_jax.geometry.kdtree import rows_around
-from spflow_jax.geometry.matrices import departure, length
+from spflow_jax.geometry.matrices import Vector, departure, length
 from spflow_jax.geometry.outline import is_outside
 from spflow_jax.geometry.rigid import RigidTransform
 from spflow_jax.geometry.segments import Rows, diffuse
@@ -18,6 +18,7 @@ from spflow_jax.methods.rigid.sight import costs_without
 from spflow_jax.methods.rigid.testimony import WALKING, stays_behind
 
 _FITS = 0.1  # Lower costs count alike: the same rays meet a sliding flank at the same places.
+_WALL = 400  # Surfels, at least.
 _MARGIN = 1.5  # Metres around an object in which other surfels may join it.
 
 
@@ -43,10 +44,8 @@ class Labeller:
         leaving = (scene.labels[region] == STATIC) - float(label == STATIC)
         surfels = scene.source.surface.surfels
         velocity = departure(motion.matrix, scene.ego.matrix, surfels[rows[len(rows) // 2], :3]) / scene.dt
-        # What fits either way stays static, unless it is a lorry's flank. Beside a walker, it is a wall.
-        is_walking = scene.on_wheels and length(velocity) < WALKING
-        inertia = 0.01 if is_walking else min(0.01, 5 / (1 + len(region)))
-        gains = saved + leaving * (self.config.free_space_weight * scene.vacated[region] - inertia) - 1e-3
+        gains = saved + leaving * self.config.free_space_weight * scene.vacated[region]
+        gains -= leaving * self._inertia(region, gains, velocity) + 1e-3
         slots = np.flatnonzero(expand_label(self.graph, self.potts, scene.labels, label, region, gains))
         # The gains only fall from here, so no other surfel can follow.
         taken, gains, partners = region[slots], gains[slots], partners[slots]
@@ -59,6 +58,20 @@ class Labeller:
             # A post beside a van fits the van's flank for a moment.
             gains[joined] -= 0.5 * stays_behind(surfels[taken[joined]], scene.sights, velocity)
         return taken[expand_label(self.graph, self.potts, scene.labels, label, taken, gains)]
+
+    def _inertia(self, region: Rows, gains: Float[np.ndarray, "region"], velocity: Vector) -> float:
+        """What it costs a surfel that fits either way to leave the static scene.
+
+        A slow lorry gains at an end of its flank. A wall that people walk along gains only in between.
+        """
+        if self.scene.on_wheels and length(velocity) < WALKING and len(region) > _WALL:
+            along = self.scene.source.surface.points[region] @ velocity / (length(velocity) + 1e-9)
+            if (
+                gains[(along < along.min() + 0.5) | (along > along.max() - 0.5)].sum()
+                < self.config.label_cost
+            ):
+                return min(0.01 * len(region) / _WALL, 0.1)
+        return min(0.01, 5 / (1 + len(region)))
 
     def regroup(self) -> None:
         """Fragments merge. Then each label fits its motion again and takes what it explains better."""

@@ -36,12 +36,12 @@ def propose(
     scene, fit = labeller.scene, labeller.scene.fit
     body, current = scene.body(rows), scene.motions[np.bincount(scene.labels[rows]).argmax()]
     matrix, saved = search_motion(body, scene.sights, fit, current.matrix, expected, reach)
-    is_heard, distance = scene.on_wheels and not scene.is_lone, length(body.middle - scene.source.sensor)
+    is_heard = scene.on_wheels and not scene.is_lone
     if not is_heard and saved < labeller.config.label_cost / 2 and scene.vacated[rows].mean() < 0.3:
         return None
     if is_heard and not len(expected):  # Most of these are static, and need no graph cut.
         said = hear_witnesses(body, scene.sights, fit, matrix)
-        if not is_promising(said, distance, False):
+        if not is_promising(said, False):
             return None
         matrix = said.motion
     motion = RigidTransform(matrix)
@@ -59,6 +59,6 @@ def propose(
     said = hear_witnesses(body, scene.sights, fit, motion.matrix)
     speed = length(said.velocity)
     is_expected = any(length(said.velocity - each) < _SPEED_CHANGE + speed / 4 for each in expected)
-    if speed * scene.dt > 1.1 * reach or (is_heard and not is_promising(said, distance, is_expected)):
+    if speed * scene.dt > 1.1 * reach or (is_heard and not is_promising(said, is_expected)):
         return None
     return Proposal(rows, motion, said, is_expected)
