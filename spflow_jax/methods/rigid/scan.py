@@ -95,10 +95,11 @@ def prepare_scan(
     )
     kept, rows, standing, heights = downsampled
     voxels, ground = rows[voxels], np.arange(len(kept)) >= standing
-    surface, (areas, relief) = together(
+    surface, meanwhile = together(
         lambda: fit_surface(kept, up if is_level else None),
         lambda: (area_weights(kept), np.zeros(0) if view is None else view.relief(kept)),
     )
+    areas, relief = meanwhile
     surface.surfels[standing:, RADIUS] = np.inf  # The ground goes on between the rings that show it.
     if up is not None and level is None:
         up = along_walls(surface, up)
