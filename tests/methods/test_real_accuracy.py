@@ -20,6 +20,14 @@ def test_rigid_on_lidar_kitti(real_data):
     assert found.epe <= 0.045 and found.acc_relaxed >= 0.95
 
 
+def test_told_the_axes_rigid_is_no_worse_on_lidar_kitti(real_data):
+    dataset = load(DatasetConfig("lidar_kitti", str(real_data / "lidar_kitti")))
+    found = evaluate(
+        lambda a, b: np.nan_to_num(estimate(a.points, b.points, axes=dataset.axes).flow), dataset
+    )
+    assert found.epe <= 0.045
+
+
 def test_a_map_offset_costs_lidar_kitti_little(real_data):
     dataset, origin = load(DatasetConfig("lidar_kitti", str(real_data / "lidar_kitti"))), (4e5, 5.4e6, 300)
     plain, shifted = (

@@ -73,8 +73,8 @@ class Candidates:
         pull = _pulls(self.errors, rows[static], groups[static], sizes, scene.target.upright.matrix)
         odds = 3.5 * mean(scene.vacated[rows] & static) ** 0.5 + 7 * pull + 3 * mean(scene.costs[rows])
         odds += 0.4 * np.log(np.minimum(sizes, 300)) - (3 if scene.on_wheels else 1.5)
-        if scene.on_wheels and scene.source.heights is not None:  # Treetops sway, but go nowhere.
-            odds -= 7 * mean(scene.source.heights[rows] > _HEAD_HEIGHT)
+        if scene.on_wheels and scene.heights is not None:  # Treetops sway, but go nowhere.
+            odds -= 7 * mean(scene.heights[rows] > _HEAD_HEIGHT)
         wanted = sizes * mean((self.tracked[rows] >= 0) & static) >= 1 + np.minimum(0.3 * sizes, 4)
         odds[wanted | (sizes < FEWEST_SURFELS)] = 0
         # Until there are tracks, the movers are among the unknown, so more of those get a turn.

@@ -58,7 +58,7 @@ def gather_evidence(scene: Scene, move: Move, potts: Float[np.ndarray, "links"],
         distance=float(np.linalg.norm(sight)),
         height=height,
         width=np.hypot(along, across),
-        top=2.0 if source.heights is None else source.heights[rows].max(),
+        top=2.0 if scene.heights is None else scene.heights[rows].max(),
         expected=expected,
     )
 

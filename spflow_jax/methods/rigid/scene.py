@@ -46,6 +46,8 @@ class Scene:
         self.on_wheels = source.up is not None and self.target.up is not None and source.is_level
         self.is_blind = source.view is None or self.target.view is None
         self.is_lone = self.is_blind or len(witnesses) == 1  # No further scan's free space can help.
+        # A patch of ground, such as a bank in a cropped scan, says little of heights elsewhere.
+        self.heights = source.heights if source.ground.mean() > 0.07 else None
         self.labels = np.full(len(source.areas), STATIC)
         self.rematch()
         self.vacated = self._find_vacated()
